@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Sourced by `run` and `lint`: installs the pinned outside programs into target/interop, puts them
-# on PATH and enters this folder. What is already installed from the same pins is left alone.
+# Sourced by `run`, `lint` and CI: installs the pinned outside programs into target/interop, puts
+# them on PATH and enters this folder. What is already installed from the same pins is left alone.
 
 interop=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 repo=$(cd "$interop/../.." && pwd)
@@ -12,6 +12,21 @@ need() {
   exit 1
 }
 
+conda_environment() {
+  rm -rf "$1"
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
+# Links the programs that are to go on PATH. An environment's own openssl would hide the system's.
+offer() {
+  local folder=$1 name
+  shift
+  mkdir "$folder/wanted"
+  for name in "$@"; do
+    ln -s "../bin/$name" "$folder/wanted/$name"
+  done
+}
+
 node_is_recent() {
   node -e 'const [major, minor] = process.versions.node.split(".").map(Number);
            process.exit(major > 22 || (major === 22 && minor >= 13) ? 0 : 1)' 2>/dev/null
@@ -19,12 +34,11 @@ node_is_recent() {
 
 install_node() {
   node_is_recent && return
-  PATH=$programs/node/bin:$PATH
+  PATH=$programs/node/wanted:$PATH
   node_is_recent && return
   need micromamba "to install Node 22 (or put Node 22.13 or later on PATH)"
-  rm -rf "$programs/node"
-  micromamba create --quiet --yes --prefix "$programs/node" \
-    --override-channels --channel conda-forge nodejs=22.22.3
+  conda_environment "$programs/node" nodejs=22.22.3
+  offer "$programs/node" node npm npx
   hash -r
 }
 
@@ -61,7 +75,29 @@ install_python_packages() {
   PATH=$folder/bin:$PATH
 }
 
+install_conda_programs() {
+  local folder=$programs/conda
+  local pins=(
+    docker-compose=5.5.1
+    etcd=3.4.16
+    kubernetes-client=1.34.3
+    kubernetes-helm=4.2.0
+    kubernetes-server=1.34.3
+    valkey-server=9.1.0
+  )
+  local wanted=(docker-compose etcd helm kube-apiserver kubectl valkey-cli valkey-server)
+  local stamp="$folder ${pins[*]} ${wanted[*]}"
+  if [[ $stamp != "$(cat "$folder/installed" 2>/dev/null)" ]]; then
+    need micromamba "to install Valkey, Helm, Compose and the Kubernetes API server"
+    conda_environment "$folder" "${pins[@]}"
+    offer "$folder" "${wanted[@]}"
+    echo "$stamp" >"$folder/installed"
+  fi
+  PATH=$folder/wanted:$PATH
+}
+
 mkdir -p "$programs"
+install_conda_programs
 install_node
 install_npm_packages
 install_python_packages
