@@ -6,11 +6,20 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::{Catalog, START_PATIENCE, Viewer};
-use crate::mcp::Capabilities;
+use super::{Catalog, START_PATIENCE, View, Viewer, names};
+use crate::config::Prefix;
+use crate::mcp::{Capabilities, Json, Object};
 use crate::upstream::{Failure, Party, Upstream};
 
 impl Catalog {
+    /// The exposed name of the tool that connects an account at this upstream.
+    pub fn connect_tool_of(&self, upstream: &Upstream) -> String {
+        let own = Prefix::from_name(&upstream.name);
+        let prefix = if upstream.has_prefix() { &upstream.prefix } else { &own };
+        let (renames, limit) = (Default::default(), self.config.max_name_length);
+        names::expose(prefix, &["connect_account"], &renames, limit).swap_remove(0).name
+    }
+
     /// Makes sure that the viewer's shelves are there, and are being kept fresh.
     pub(super) async fn list_all_for(&self, viewer: &Viewer) {
         let personal = self.stocks.iter().map(|stock| &stock.upstream).filter(|upstream| {
@@ -56,5 +65,31 @@ impl Catalog {
         };
         let listed = timeout(START_PATIENCE, listed).await.ok().flatten();
         listed.unwrap_or_else(|| Err(Failure::unavailable("it is slow to list its tools")))
+    }
+}
+
+impl View<'_> {
+    /// Whether the viewer is offered a tool that connects their account, in place of its own.
+    pub(super) fn is_invited_to(&self, upstream: &Upstream) -> bool {
+        upstream.lacks_account_of(&self.viewer.party.caller.id)
+            && self.shelf(upstream).is_none()
+            && !upstream.gate.is_off()
+            && self.may_reach(upstream)
+    }
+
+    /// Those tools, each as its upstream, its exposed name and its definition.
+    pub(super) fn invitations(&self) -> impl Iterator<Item = (&Arc<Upstream>, String, Json)> {
+        self.snapshot.upstreams().filter(|upstream| self.is_invited_to(upstream)).map(|upstream| {
+            let (name, title) = (self.catalog.connect_tool_of(upstream), &upstream.name);
+            let description = format!(
+                "Connects the user's own {title} account, after which the tools of {title} appear. \
+                 Call it when the user wants something of {title}."
+            );
+            let definition = Object::default()
+                .with("name", name.as_str())
+                .with("description", description.as_str())
+                .with("inputSchema", Json::literal(r#"{"type":"object","properties":{}}"#));
+            (upstream, name, definition.into())
+        })
     }
 }

@@ -34,7 +34,7 @@ async fn judge(config: &Config, token: &str) -> anyhow::Result<Value> {
     anyhow::ensure!(config.auth.is_on(), "this gateway asks for no credential; see auth");
     let database = Database::open(&StateDir::open(config.state_dir()?)?)?;
     let resources = Resources::new(config, config.listen.0);
-    let identity = Identity::new(&config.auth, resources, database, None).await?;
+    let identity = Identity::open(config, resources, database, None).await?;
     let at_each_endpoint = async {
         let (mut accepted, mut endpoints) = (None, Vec::new());
         for profile in [""].into_iter().chain(config.profiles.keys().map(String::as_str)) {

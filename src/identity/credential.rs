@@ -59,6 +59,11 @@ impl Denied {
 pub struct Time(pub i64);
 
 impl Credential {
+    /// Whether its user gave it to an MCP client, which is no leave to administer the gateway.
+    pub fn is_for_mcp_alone(&self) -> bool {
+        false
+    }
+
     /// The end of the time in which it needs no other look.
     pub(super) fn good_until(&self) -> Option<Time> {
         self.expires.into_iter().chain(self.stale).min()

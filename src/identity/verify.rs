@@ -68,6 +68,16 @@ impl Identity {
         Self::build(auth, resources, database, tls).await.map(Arc::new)
     }
 
+    /// As [`Self::new`], with all that a configuration has.
+    pub async fn open(
+        config: &crate::config::Config,
+        resources: Resources,
+        database: Database,
+        tls: Option<Arc<Acceptor>>,
+    ) -> anyhow::Result<Arc<Self>> {
+        Self::new(&config.auth, resources, database, tls).await
+    }
+
     /// The identity under a new configuration. Once it is in use, [`Self::review`] takes back the
     /// credentials that it no longer accepts.
     pub async fn successor(

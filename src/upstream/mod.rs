@@ -95,6 +95,11 @@ impl Upstream {
         self.part == part_of(whole, &self.name) && self.has_users == whole.auth.is_on()
     }
 
+    /// Whether this user must connect an account of their own, or connect it anew.
+    pub fn lacks_account_of(&self, _user: &str) -> bool {
+        false
+    }
+
     pub fn has_prefix(&self) -> bool {
         !self.prefix.as_str().is_empty()
     }

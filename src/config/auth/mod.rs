@@ -135,6 +135,15 @@ impl AuthConfig {
         !self.issuers.is_empty() || self.api_keys.is_some() || self.certificates.is_some()
     }
 
+    /// Whether a client can find out by itself where to sign in.
+    pub fn has_oauth(&self) -> bool {
+        !self.issuers.is_empty()
+    }
+
+    pub fn takes_tokens(&self) -> bool {
+        self.has_oauth() || self.api_keys.is_some()
+    }
+
     pub fn key_prefixes(&self) -> Prefixes {
         Prefixes { user: self.key_user_prefix.clone(), group: self.key_group_prefix.clone() }
     }
