@@ -236,6 +236,21 @@ impl Entry {
         }
     }
 
+    /// A tool that the gateway lists in an upstream's name, and answers itself.
+    pub(super) fn own_tool(
+        upstream: &Arc<Upstream>,
+        original: &str,
+        exposed: &str,
+        definition: Json,
+    ) -> Self {
+        Self {
+            exposed: exposed.into(),
+            modern: definition.clone(),
+            legacy: definition,
+            ..Self::unlisted(upstream, Kind::Tool, original)
+        }
+    }
+
     /// As rules and limits see it.
     pub fn as_target(&self) -> Target<'_> {
         Target {

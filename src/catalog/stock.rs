@@ -109,11 +109,16 @@ impl Stock {
         self.state.lock().1.last()?.upgrade()
     }
 
+    /// The newest detail is kept, and only a new summary is logged.
     pub fn record_down(&self, failure: &Failure) {
-        if !matches!(&self.slot().health, Health::Down(known) if known.summary == failure.summary) {
+        let slot = self.slot();
+        let known = if let Health::Down(known) = &slot.health { Some(known) } else { None };
+        if known.is_none_or(|known| known.summary != failure.summary) {
             tracing::warn!("{} is down: {}", self.upstream.name, Printable(failure));
-            self.update(|slot| slot.health = Health::Down(failure.clone()));
+        } else if known.is_some_and(|known| known.detail == failure.detail) {
+            return;
         }
+        self.update(|slot| slot.health = Health::Down(failure.clone()));
     }
 
     pub fn switch(&self, pool: &Pool, all: &Switches) {

@@ -62,7 +62,10 @@ impl<'a> View<'a> {
     }
 
     pub fn list(&self, kind: Kind, era: Era) -> Arc<List> {
-        let shelves = self.snapshot.upstreams().map(|upstream| Some(self.shelf(upstream)?.digest));
+        let shelves = self.snapshot.upstreams().map(|upstream| {
+            let digest = self.shelf(upstream).map(|shelf| shelf.digest);
+            digest.or_else(|| self.is_invited_to(upstream).then_some(0))
+        });
         let key = ListKey {
             profile: self.viewer.profile.name.clone(),
             caller_kind: self.catalog.policy.as_ref().map(|policy| self.caller_kind(policy)),
@@ -188,7 +191,7 @@ impl<'a> View<'a> {
             self.by_exposed(kind, &entry.exposed).is_some_and(|held| Arc::ptr_eq(held, entry))
         };
         let entries = self.shelves().flat_map(|shelf| shelf.entries(kind));
-        let entries: Vec<_> = entries
+        let mut entries: Vec<_> = entries
             .filter(|entry| {
                 holds_its_name(entry)
                     && self.shows(entry)
@@ -196,6 +199,11 @@ impl<'a> View<'a> {
             })
             .cloned()
             .collect();
+        if kind == Kind::Tool {
+            entries.extend(self.invitations().map(|(upstream, name, definition)| {
+                Arc::new(Entry::own_tool(upstream, "connect_account", &name, definition))
+            }));
+        }
         let json = Json::array(entries.iter().map(|entry| entry.definition(era)));
         let mut hasher = DefaultHasher::new();
         json.hash(&mut hasher);
