@@ -4,19 +4,24 @@
 //! of the rest.
 
 #![forbid(unsafe_code)]
+// To prove that the future of a request is `Send`, the compiler walks all that it can reach.
+#![recursion_limit = "256"]
 
 mod admin;
 mod audit;
 mod catalog;
 mod cli;
 mod config;
+mod discovery;
 mod edge;
 mod gateway;
+mod guard;
 mod identity;
 mod limits;
 mod mask;
 mod mcp;
 mod net;
+mod oauth;
 mod policy;
 mod store;
 mod telemetry;

@@ -10,6 +10,7 @@ use crate::edge::{Edge, Listener};
 use crate::gateway::Gateway;
 use crate::mcp::Kind;
 use crate::net::expiry_of;
+use crate::store::Database;
 use crate::telemetry::METRICS;
 
 /// The Prometheus text format. It looks at files, so it may block.
@@ -19,6 +20,7 @@ pub fn render(edge: &Edge) -> String {
     scrape.listener(edge);
     scrape.owners(&edge.gateway);
     scrape.upstreams(&edge.gateway);
+    scrape.store(&edge.gateway.database);
     scrape.audit(&edge.gateway);
     scrape.certificates(edge);
     let text = TextEncoder::new().encode_to_string(&scrape.0);
@@ -143,6 +145,13 @@ impl Scrape {
         }
         let most = gateway.host.bounds.catalog_entries.get();
         self.limit("catalog_entries_limit", "catalog_entries", longest, most);
+    }
+
+    fn store(&mut self, database: &Database) {
+        self.gauge("store_up", "Whether the store answers.", &[], (!database.is_away()).into());
+        let emptied = database.redis().and_then(|redis| redis.emptied_at()).unwrap_or(0);
+        let help = "When the store was found to have lost its data; 0 if never, or since restored.";
+        self.reading("store_emptied_timestamp_seconds", help, &[], emptied as f64);
     }
 
     fn audit(&mut self, gateway: &Gateway) {

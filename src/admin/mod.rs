@@ -7,6 +7,7 @@ mod calls;
 mod catalog;
 pub mod court;
 mod explain;
+pub mod guard;
 mod keys;
 mod listener;
 mod metrics;

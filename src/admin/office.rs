@@ -10,7 +10,7 @@ use crate::audit::{Audit, CommandLog};
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::identity::Roster;
-use crate::store::{Database, StateDir};
+use crate::store::Database;
 
 /// The state of a gateway, and someone who works on it.
 pub struct Office {
@@ -28,7 +28,7 @@ enum Actor {
 impl Office {
     /// For a command, whether or not a gateway is running.
     pub fn open(config: Config) -> anyhow::Result<Self> {
-        let database = Database::open(&StateDir::open(config.state_dir()?)?)?;
+        let database = Database::open(&config)?;
         Ok(Self { config: Arc::new(config), database, actor: Actor::Command })
     }
 

@@ -9,7 +9,7 @@ use super::Failed;
 use super::output::{self, say};
 use crate::config::Config;
 use crate::identity::{Credential, Denied, Identity, Presented, Resources};
-use crate::store::{Database, StateDir};
+use crate::store::Database;
 use crate::telemetry::Printable;
 
 const MAX_INPUT: u64 = 1 << 20;
@@ -32,7 +32,7 @@ pub fn check(config: &Config, as_json: bool) -> Result<(), Failed> {
 
 async fn judge(config: &Config, token: &str) -> anyhow::Result<Value> {
     anyhow::ensure!(config.auth.is_on(), "this gateway asks for no credential; see auth");
-    let database = Database::open(&StateDir::open(config.state_dir()?)?)?;
+    let database = Database::open(config)?;
     let resources = Resources::new(config, config.listen.0);
     let identity = Identity::open(config, resources, database, None).await?;
     let at_each_endpoint = async {

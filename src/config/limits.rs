@@ -35,6 +35,8 @@ pub struct LimitConfig {
     /// `429` refuses with that HTTP status, on which many clients drop their connection.
     #[serde(default)]
     pub status: LimitStatus,
+    /// What happens while Redis is away. Default: `refuse` with a quota, and otherwise `local`.
+    fallback: Option<Fallback>,
     #[serde(default)]
     pub who: Who,
     /// Only these upstreams.
@@ -68,6 +70,15 @@ pub enum Per {
     Tool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Fallback {
+    /// Each replica counts alone, on from what it saw last.
+    Local,
+    /// The calls that the limit selects are refused.
+    Refuse,
+}
+
 /// The HTTP status of a limit's refusal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LimitStatus {
@@ -99,6 +110,14 @@ text_value!(Rate, "600/min");
 text_value!(Quota, "1000/day");
 
 impl LimitConfig {
+    pub fn fallback(&self) -> Fallback {
+        self.fallback.unwrap_or(if self.quota.is_some() {
+            Fallback::Refuse
+        } else {
+            Fallback::Local
+        })
+    }
+
     pub fn selection(&self) -> Selection<'_> {
         let Self { who, upstreams, labels, tools, prompts, resources, .. } = self;
         Selection { who, upstreams, labels, tools, prompts, resources }

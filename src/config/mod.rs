@@ -11,11 +11,14 @@ mod credential;
 mod current;
 mod drain;
 mod file;
+mod guard;
+mod kubernetes;
 mod limits;
 mod policy;
 mod prefix;
 mod profile;
 mod selection;
+mod store;
 mod tls;
 mod upstream;
 mod validate;
@@ -38,11 +41,14 @@ pub use credential::*;
 pub use current::Current;
 pub use drain::*;
 pub use file::{Loaded, Options, Parts, Problem, Written, load, look, reload};
+pub use guard::*;
+pub use kubernetes::*;
 pub use limits::*;
 pub use policy::*;
 pub use prefix::*;
 pub use profile::*;
 pub use selection::*;
+pub use store::*;
 pub use tls::*;
 pub use upstream::*;
 pub use values::*;
@@ -100,6 +106,13 @@ pub struct Config {
     #[serde(default)]
     pub audit: AuditConfig,
     #[serde(default)]
+    pub guard: GuardConfig,
+    /// What replicas share. Without it there is one node, with SQLite.
+    #[serde(default, deserialize_with = "selection::written")]
+    pub store: Option<StoreConfig>,
+    /// Where labelled Services become upstreams.
+    pub kubernetes: Option<KubernetesConfig>,
+    #[serde(default)]
     pub bounds: Bounds,
     #[serde(default)]
     pub drain: DrainConfig,
@@ -141,8 +154,9 @@ impl Config {
                 [$(stringify!($key)),*]
             }};
         }
-        let fixed =
-            keep!(listen, public_url, workers, state_dir, secret, tls, catalog, bounds, audit);
+        let fixed = keep!(
+            listen, public_url, workers, state_dir, secret, tls, catalog, bounds, audit, store
+        );
         self.admin.listen = running.admin.listen;
         let has_changed = |key: &&str| self.parts.differ_in(&running.parts, &key.replace('.', "/"));
         let changed: Vec<_> =

@@ -44,6 +44,9 @@ pub(super) fn validate(config: &Config, findings: &mut Findings) {
     super::limits::check(config, findings);
     super::audit::check(config, findings);
     super::admin::check(config, findings);
+    super::guard::check(config, findings);
+    super::store::check(config, findings);
+    super::kubernetes::check(config, findings);
     for (name, profile) in &config.profiles {
         validate_profile(config, name, profile, findings);
     }

@@ -7,9 +7,8 @@ use futures_util::future::try_join_all;
 use super::forward::Route;
 use super::{Answers, Client, Gateway, Outcome, Stop};
 use crate::catalog::Entry;
-use crate::limits::Tickets;
+use crate::limits::{Ticket, Tickets};
 use crate::mcp::{Features, Json, Method, Object, RpcError};
-use crate::policy::Fingerprint;
 use crate::store::Purpose;
 use crate::upstream::{Call, Upstream};
 
@@ -21,7 +20,7 @@ pub(super) enum Round {
     First,
     /// The upstream is called again, free of limits if this ticket has not been used. The number
     /// counts the rounds so far.
-    Later(Fingerprint, u8),
+    Later(Ticket, u8),
     /// The upstream's call is still running, and waits for the answers.
     Parked(u128),
 }

@@ -7,8 +7,8 @@ use chrono::Utc;
 use super::input::Round;
 use super::outcome::Refusal;
 use super::subject::Subject;
-use super::{Client, Gateway, Stop};
-use crate::limits::{Cause, Charge, Exceeded, Permit};
+use super::{Client, Gateway, Outcome, Stop};
+use crate::limits::{Cause, Charge, Exceeded, Permit, Tickets};
 use crate::mcp::Json;
 use crate::policy::Facts;
 
@@ -23,10 +23,11 @@ impl Gateway {
         if self.limits.is_empty() {
             return Ok(Permit::default());
         }
+        let tickets = &self.limits.tickets;
         let (charge, ticket) = match *round {
             // The parked call still holds the permit of its first round.
             Round::Parked(_) => return Ok(Permit::default()),
-            Round::Later(ticket, _) if self.limits.tickets.redeem(ticket) => {
+            Round::Later(ticket, _) if Box::pin(tickets.redeem(ticket)).await => {
                 (Charge::Nothing, Some(ticket))
             }
             _ if subject.task.is_some() => (Charge::RateOnly, None),
@@ -35,10 +36,26 @@ impl Gateway {
         let party = &client.viewer.party;
         let about = Facts::about(&party.caller, subject.entry.as_target());
         let facts = Facts { arguments, now: Some(Utc::now()), ..about };
-        self.limits.admit(&facts, party.address, charge).await.map_err(|exceeded| {
-            ticket.into_iter().for_each(|unused| self.limits.tickets.issue(unused));
-            exceeded.into()
-        })
+        let admitted = self.limits.admit(&facts, party.address, charge).await;
+        if let (Err(_), Some(unused)) = (&admitted, ticket) {
+            tickets.issue(unused);
+            Box::pin(tickets.share(unused)).await;
+        }
+        Ok(admitted?)
+    }
+
+    /// Ends the charge for a round. In a cluster, the next may come to any replica at once.
+    pub(super) async fn settle(&self, permit: Permit, outcome: &Outcome) {
+        if outcome.as_ref().is_err_and(Stop::is_before_the_upstream) {
+            permit.refund();
+        }
+        if self.database.is_shared() && !self.limits.is_empty() {
+            Box::pin(permit.end()).await;
+            if let Some(state) = outcome.as_ref().ok().and_then(|result| result.str("requestState"))
+            {
+                Box::pin(self.limits.tickets.share(Tickets::of(&state))).await;
+            }
+        }
     }
 }
 

@@ -93,7 +93,7 @@ impl Gateway {
     pub async fn start(config: Arc<Config>, role: Role) -> anyhow::Result<Arc<Self>> {
         let state = StateDir::open(config.state_dir()?)?;
         let keys = Keys::load(&config.secret, &state)?;
-        let database = Database::open(&state)?;
+        let database = Database::open(&config)?;
         let switches = database.switches().await?;
         let pool =
             Pool::new(Host::new(config.bounds.clone(), state, Asserter::new(&config, &keys)?));
@@ -102,7 +102,7 @@ impl Gateway {
             Role::Serve => Audit::open(&config, &keys)?,
             Role::Survey => Audit::off(),
         };
-        let (limits, bookkeeping) = Limits::new(&config, database.clone());
+        let (limits, bookkeeping) = Limits::new(&config, &database);
         let gateway = Arc::new(Self {
             current: Current::default(),
             host: pool.host.clone(),
@@ -120,8 +120,11 @@ impl Gateway {
             limits,
         });
         gateway.current.set(&gateway);
+        gateway.host.spawn(gateway.database.clone().follow());
         gateway.host.spawn(bookkeeping);
-        gateway.host.spawn(switches::follow(gateway.current.clone()));
+        gateway
+            .host
+            .spawn(switches::follow(gateway.current.clone(), gateway.database.switch_changes()));
         Ok(gateway)
     }
 

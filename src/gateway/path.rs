@@ -40,9 +40,7 @@ impl Gateway {
             record.wait.begin();
             let outcome = self.forward(client, &subject.entry, call, round, &permit, events).await;
             record.wait.end();
-            if outcome.as_ref().is_err_and(Stop::is_before_the_upstream) {
-                permit.refund();
-            }
+            self.settle(permit, &outcome).await;
             self.expose(client, &subject, &method, outcome)
         };
         let outcome = path.await;

@@ -1,13 +1,9 @@
 //! Follows `tollhouse upstreams disable` and `enable`.
 
-use std::time::Duration;
-
 use super::{Gateway, Stop};
 use crate::catalog::Entry;
 use crate::config::Current;
-
-/// A switch must take hold within two seconds.
-const POLL: Duration = Duration::from_millis(500);
+use crate::store::Changes;
 
 impl Gateway {
     /// While the store cannot be read, the switches stay as they were.
@@ -25,14 +21,18 @@ impl Gateway {
     }
 }
 
-pub(super) async fn follow(current: Current<Gateway>) {
+pub(super) async fn follow(current: Current<Gateway>, mut changes: Changes) {
     let mut has_warned = false;
     loop {
-        tokio::time::sleep(POLL).await;
+        changes.next().await;
         let Some(gateway) = current.get() else { return };
         let read = gateway.read_switches().await;
-        if let (Err(error), false) = (&read, has_warned) {
-            tracing::error!("cannot read which upstreams are disabled: {error:#}");
+        drop(gateway);
+        if let Err(error) = &read {
+            if !has_warned {
+                tracing::error!("cannot read which upstreams are disabled: {error:#}");
+            }
+            changes.retry().await;
         }
         has_warned = read.is_err();
     }

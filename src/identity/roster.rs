@@ -18,7 +18,6 @@ use crate::store::{Database, random};
 pub(super) const KEY_MARK: &str = "thk_";
 
 pub struct Roster {
-    pub(super) revision: i64,
     keys: IndexMap<KeyDigest, ApiKey>,
     configured: Vec<KeyDigest>,
     suspensions: HashMap<String, Suspension>,
@@ -51,10 +50,7 @@ pub fn generate_key() -> String {
 impl Roster {
     pub async fn load(auth: &AuthConfig, database: &Database) -> anyhow::Result<Self> {
         let configured: Vec<_> = auth.api_keys.iter().flatten().map(|key| key.sha256).collect();
-        if !configured.is_empty() {
-            database.note_configured_keys(configured.clone(), Time::now().0).await?;
-        }
-        let stored = database.credentials().await?;
+        let stored = database.credentials(&configured, Time::now().0).await?;
         let from_file = auth.api_keys.iter().flatten().cloned().map(|key| ApiKey {
             created: stored.first_seen.get(&key.sha256).copied().unwrap_or_default(),
             digest: key.sha256,
@@ -67,7 +63,6 @@ impl Roster {
             revoked: None,
         });
         Ok(Self {
-            revision: stored.revision,
             // Of a key that is in both places the store's entry counts, since it can be revoked.
             keys: from_file.chain(stored.keys).map(|key| (key.digest, key)).collect(),
             configured,

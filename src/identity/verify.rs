@@ -20,15 +20,13 @@ use super::roster::KEY_MARK;
 use super::{Caller, Change, ClientCertificate, Credential, Denied, Resources, Roster, Time};
 use crate::config::{AuthConfig, KeyDigest};
 use crate::net::Acceptor;
-use crate::store::Database;
+use crate::store::{Changes, Database};
 
 const MAX_TOKEN_LENGTH: usize = 32 << 10;
 /// Roughly the bytes that verified credentials may take.
 const CACHE_SIZE: u64 = 128 << 20;
 const CACHE_IDLE: Duration = Duration::from_mins(15);
 const VERIFY_PATIENCE: Duration = Duration::from_secs(15);
-/// How often the store is asked for news. A suspension must take hold within two seconds.
-const POLL: Duration = Duration::from_millis(250);
 
 pub struct Identity {
     pub resources: Arc<Resources>,
@@ -38,6 +36,7 @@ pub struct Identity {
     tls: Option<Arc<Acceptor>>,
     database: Database,
     roster: ArcSwap<Roster>,
+    roster_changes: tokio::sync::Mutex<Changes>,
     cache: Cache<Fingerprint, Arc<Credential>>,
     admitted: Arc<Admitted>,
     /// What changed between the roster of an earlier configuration and this one's first.
@@ -120,6 +119,7 @@ impl Identity {
             certificates: auth.certificates.as_ref().map(|config| Certificates::new(config, auth)),
             roster: ArcSwap::from_pointee(Roster::load(auth, &database).await?),
             cache: cache.eviction_policy(EvictionPolicy::lru()).build(),
+            roster_changes: database.credential_changes().into(),
             admitted: Arc::default(),
             unreported: Mutex::default(),
             auth: auth.clone(),
@@ -202,14 +202,10 @@ impl Identity {
             return unreported;
         }
         let (earlier, mut has_warned) = (self.roster.load_full(), false);
+        let mut news = self.roster_changes.lock().await;
         loop {
-            sleep(POLL).await;
-            let loaded = match self.database.credentials_revision().await {
-                Ok(revision) if revision == earlier.revision => continue,
-                Ok(_) => Roster::load(&self.auth, &self.database).await,
-                Err(error) => Err(error),
-            };
-            match loaded {
+            news.next().await;
+            match Roster::load(&self.auth, &self.database).await {
                 Ok(roster) => {
                     let changes = roster.changes_since(&earlier);
                     self.roster.store(Arc::new(roster));
@@ -219,6 +215,7 @@ impl Identity {
                 Err(_) if std::mem::replace(&mut has_warned, true) => {}
                 Err(error) => tracing::error!("cannot read API keys and suspensions: {error:#}"),
             }
+            news.retry().await;
         }
     }
 

@@ -12,6 +12,7 @@ use super::meter::{Moment, Pace};
 use super::{Cause, Charge, Exceeded};
 use crate::config::Quota;
 use crate::policy::Fingerprint;
+use crate::store::redis::Reading;
 
 const SHARDS: usize = 64;
 /// About a million in all.
@@ -101,7 +102,7 @@ impl Counters {
     pub fn release(&self, claims: &[Claim]) {
         for claim in claims.iter().filter(|claim| claim.limit.concurrent.is_some()) {
             if let Some(counter) = self.shard(claim.key).get_mut(&claim.key) {
-                counter.running -= 1;
+                counter.running = counter.running.saturating_sub(1);
             }
         }
     }
@@ -131,6 +132,31 @@ impl Counters {
         let held = &mut shard.entry(key).or_default().block;
         block.left += held.as_ref().filter(|held| held.ends == block.ends).map_or(0, |it| it.left);
         *held = Some(Box::new(block));
+    }
+
+    /// Unless the counter has a block for that period.
+    pub fn assume(&self, key: Fingerprint, block: Block) {
+        let mut shard = self.shard(key);
+        let held = &mut shard.entry(key).or_default().block;
+        if held.as_ref().is_none_or(|held| held.ends < block.ends) {
+            *held = Some(Box::new(block));
+        }
+    }
+
+    /// Takes over what Redis said of a claim.
+    pub fn follow(&self, claim: &Claim, reading: &Reading, is_granted: bool, at: Moment) {
+        let mut shard = self.shard(claim.key);
+        if !make_room(&mut shard, at) && !shard.contains_key(&claim.key) {
+            return;
+        }
+        let counter = shard.entry(claim.key).or_default();
+        if claim.pace().is_some() {
+            counter.rested_at = at.uptime + reading.backlog;
+        }
+        if let Some(rest) = Block::rest_of(claim, reading.spent, at) {
+            counter.block = Some(Box::new(rest));
+        }
+        counter.running += u32::from(is_granted && claim.limit.concurrent.is_some());
     }
 
     /// Forgets what is idle. Returns what was left of the blocks unused for `patience`.
@@ -163,6 +189,16 @@ fn make_room(shard: &mut Shard, at: Moment) -> bool {
     shard.len() < COUNTERS_IN_A_SHARD
 }
 
+impl Block {
+    /// All that is left of the claim's quota, of which the store has set nothing aside.
+    pub fn rest_of(claim: &Claim, spent: i64, at: Moment) -> Option<Self> {
+        let quota = claim.quota()?;
+        let (ends, left) =
+            (at.end_of(quota.span), (quota.calls.get().cast_signed() - spent).max(0));
+        Some(Self { stored_as: String::new(), ends, left, is_last: true, used_at: at.uptime })
+    }
+}
+
 impl Claim {
     /// Whether there may be something to release or refund.
     pub fn outlasts_admission(&self) -> bool {
@@ -173,7 +209,7 @@ impl Claim {
         self.limit.quota.filter(|_| self.charge == Charge::Full)
     }
 
-    fn pace(&self) -> Option<Pace> {
+    pub fn pace(&self) -> Option<Pace> {
         self.limit.pace.filter(|_| self.charge != Charge::Nothing)
     }
 }

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use chrono::{DateTime, Utc};
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,8 +13,8 @@ use super::limit::Owner;
 use super::meter::Moment;
 use super::{Cause, Exceeded};
 use crate::policy::Fingerprint;
-use crate::store::Database;
-use crate::store::quotas::Withdrawal;
+use crate::store::redis::Allowance;
+use crate::store::sqlite::{Sqlite, Withdrawal};
 
 /// A crash costs a key at most one block: this share of its quota, and no more than this many calls.
 const BLOCKS_IN_A_QUOTA: i64 = 20;
@@ -24,8 +23,6 @@ const QUEUE: usize = 1024;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// A block that is unused for this long goes back to the store.
 const BLOCK_PATIENCE: Duration = Duration::from_secs(60);
-/// A spent period is kept for a while, in case the clock is set back.
-const KEPT_SECONDS: i64 = 24 * 3600;
 
 #[derive(Clone)]
 pub(super) struct Ledger {
@@ -36,20 +33,19 @@ pub(super) struct Ledger {
 #[derive(Clone)]
 struct Books {
     counters: Arc<Counters>,
-    database: Database,
+    database: Sqlite,
 }
 
 struct Refill {
     counter: Fingerprint,
-    stored_as: String,
-    total: i64,
+    allowance: Allowance,
     ends: DateTime<Utc>,
     /// Dropped if the store fails.
     done: oneshot::Sender<()>,
 }
 
 impl Ledger {
-    pub fn new(counters: Arc<Counters>, database: Database) -> (Self, impl Future<Output = ()>) {
+    pub fn new(counters: Arc<Counters>, database: Sqlite) -> (Self, impl Future<Output = ()>) {
         let (books, (refills, queue)) = (Books { counters, database }, mpsc::channel(QUEUE));
         (Self { books: books.clone(), refills }, books.keep(queue))
     }
@@ -62,21 +58,9 @@ impl Ledger {
         at: Moment,
     ) -> Result<(), Exceeded> {
         let Some(quota) = claim.quota() else { return Ok(()) };
-        // A digest keeps the key short, even when it is made of a long URI.
-        let owner = digest(&SHA256, &serde_json::to_vec(owner).expect("its keys are strings"));
+        let allowance = at.allowance(quota, &claim.limit.counter_name(owner));
         let (done, is_done) = oneshot::channel();
-        let refill = Refill {
-            counter: claim.key,
-            stored_as: format!(
-                "{}:{}:{}",
-                at.period(quota.span),
-                hex::encode(&owner.as_ref()[..16]),
-                claim.limit.name
-            ),
-            total: quota.calls.get().cast_signed(),
-            ends: at.end_of(quota.span),
-            done,
-        };
+        let refill = Refill { counter: claim.key, allowance, ends: at.end_of(quota.span), done };
         self.refills.send(refill).await.ok();
         is_done.await.map_err(|_| claim.limit.exceeded(Cause::Uncountable, GUESSED_WAIT))
     }
@@ -108,10 +92,10 @@ impl Books {
             .filter(|it| seen.insert(it.counter) && !self.counters.is_funded(it.counter, it.ends))
             .collect();
         let wanted = needed.iter().map(|refill| Withdrawal {
-            key: refill.stored_as.clone(),
+            key: refill.allowance.key.clone(),
             block: refill.block(),
-            total: refill.total,
-            expires: refill.ends.timestamp() + KEPT_SECONDS,
+            total: refill.allowance.total,
+            expires: refill.allowance.expires,
         });
         let granted = match self.database.withdraw_quotas(wanted.collect()).await {
             Ok(granted) => granted,
@@ -119,7 +103,7 @@ impl Books {
         };
         for (refill, left) in needed.into_iter().zip(granted) {
             let block = Block {
-                stored_as: refill.stored_as.clone(),
+                stored_as: refill.allowance.key.clone(),
                 ends: refill.ends,
                 left,
                 is_last: left < refill.block(),
@@ -147,6 +131,6 @@ impl Books {
 
 impl Refill {
     fn block(&self) -> i64 {
-        (self.total / BLOCKS_IN_A_QUOTA).clamp(1, LARGEST_BLOCK)
+        (self.allowance.total / BLOCKS_IN_A_QUOTA).clamp(1, LARGEST_BLOCK)
     }
 }

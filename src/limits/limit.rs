@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::Serialize;
 
 use super::counters::Claim;
 use super::meter::Pace;
 use super::{Cause, Charge, Exceeded};
-use crate::config::{Condition, LimitConfig, LimitStatus, Parts, Per, Quota};
+use crate::config::{Condition, Fallback, LimitConfig, LimitStatus, Parts, Per, Quota};
 use crate::identity::source_of;
 use crate::policy::{Facts, Fingerprint, Selector, Truth};
 
@@ -19,6 +20,7 @@ pub(super) struct Limit {
     pub pace: Option<Pace>,
     pub concurrent: Option<u32>,
     pub quota: Option<Quota>,
+    pub fallback: Fallback,
     /// A digest of its configuration: a limit that has changed counts afresh.
     part: Option<u64>,
     status: LimitStatus,
@@ -54,6 +56,7 @@ impl Limit {
             pace: config.rate.map(|rate| Pace::new(rate, config.burst)),
             concurrent: config.concurrent.map(u32::from),
             quota: config.quota,
+            fallback: config.fallback(),
             status: config.status,
             per: config.per.to_vec(),
             groups: config.who.groups.as_deref().map(<[_]>::to_vec),
@@ -108,6 +111,12 @@ impl Limit {
             }
         }
         owner
+    }
+
+    /// How the store names the owner's counter. A digest keeps it short, even with a long URI in it.
+    pub fn counter_name(&self, owner: &Owner) -> String {
+        let owner = digest(&SHA256, &serde_json::to_vec(owner).expect("its keys are strings"));
+        format!("{}:{}", hex::encode(&owner.as_ref()[..16]), self.name)
     }
 
     pub fn exceeded(&self, cause: Cause, retry_after: Duration) -> Exceeded {

@@ -12,7 +12,11 @@ use governor::middleware::NoOpMiddleware;
 use governor::nanos::Nanos;
 use governor::state::{NotKeyed, StateStore};
 
-use crate::config::{Rate, Span};
+use crate::config::{Quota, Rate, Span};
+use crate::store::redis::Allowance;
+
+/// A spent period is kept for a while, in case the clock is set back.
+const KEPT_SECONDS: i64 = 24 * 3600;
 
 /// Rates follow a clock that never jumps, and quotas the calendar.
 #[derive(Clone, Copy)]
@@ -43,8 +47,16 @@ impl Moment {
         next.and_time(NaiveTime::MIN).and_utc()
     }
 
-    /// The present day or month, as the store names it.
-    pub fn period(self, span: Span) -> String {
+    /// A counter's quota for the present period, as the store knows it.
+    pub fn allowance(self, quota: Quota, counter: &str) -> Allowance {
+        Allowance {
+            key: format!("{}:{counter}", self.period(quota.span)),
+            total: quota.calls.get().cast_signed(),
+            expires: self.end_of(quota.span).timestamp() + KEPT_SECONDS,
+        }
+    }
+
+    fn period(self, span: Span) -> String {
         let format = match span {
             Span::Day => "%Y-%m-%d",
             Span::Month => "%Y-%m",
@@ -57,6 +69,10 @@ impl Pace {
     pub fn new(rate: Rate, burst: Option<NonZeroU32>) -> Self {
         let quota = governor::Quota::with_period(rate.interval()).expect("an interval is not zero");
         Self { rate, quota: quota.allow_burst(burst.unwrap_or(rate.calls)) }
+    }
+
+    pub fn burst(self) -> u32 {
+        self.quota.burst_size().get()
     }
 
     /// Given how long it will take to earn back the calls so far: the same after one more call, or

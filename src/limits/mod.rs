@@ -2,34 +2,45 @@
 //!
 //! A request makes a `Claim` on a counter of each limit that selects it. The `Counters` grant all
 //! of its claims or none. Quotas are spent in memory, from blocks that the `Ledger` has first
-//! withdrawn from the store.
+//! withdrawn from the store. In a cluster, `Shared` has Redis do the counting.
 
 mod counters;
 mod ledger;
 mod limit;
 mod meter;
+mod reckoning;
+mod shared;
 mod tickets;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use tickets::Tickets;
+use futures_util::FutureExt;
+pub use tickets::{Ticket, Tickets};
 
 use self::counters::{Claim, Counters, Shortage};
 use self::ledger::Ledger;
 use self::limit::Limit;
 use self::meter::Moment;
+use self::shared::{Shared, meter_of};
 use crate::config::{Config, LimitConfig, LimitStatus, Quota, Rate};
 use crate::policy::Facts;
-use crate::store::Database;
+use crate::store::redis::Meter;
+use crate::store::{Database, Engine};
 
 #[derive(Clone)]
 pub struct Limits {
     limits: Vec<Arc<Limit>>,
     counters: Arc<Counters>,
-    ledger: Ledger,
+    books: Books,
     pub tickets: Tickets,
+}
+
+#[derive(Clone)]
+enum Books {
+    Own(Ledger),
+    Shared(Arc<Shared>),
 }
 
 /// What a request is charged, beside a place among the concurrent calls.
@@ -50,6 +61,7 @@ struct Held {
     counters: Arc<Counters>,
     claims: Vec<Claim>,
     at: Moment,
+    shared: Option<(Arc<Shared>, Vec<Meter>)>,
 }
 
 pub struct Exceeded {
@@ -70,11 +82,20 @@ pub enum Cause {
 
 impl Limits {
     /// The future keeps the books, and must run for as long as requests are admitted.
-    pub fn new(config: &Config, database: Database) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(config: &Config, database: &Database) -> (Self, impl Future<Output = ()> + use<>) {
         let counters = Arc::new(Counters::default());
-        let (ledger, keeping) = Ledger::new(counters.clone(), database);
-        let tickets = Tickets::new(config.bounds.input_timeout.0);
-        (Self { limits: Vec::new(), counters, ledger, tickets }.successor(config), keeping)
+        let (books, keeping) = match database.engine.clone() {
+            Engine::Sqlite(sqlite) => {
+                let (ledger, keeping) = Ledger::new(counters.clone(), sqlite);
+                (Books::Own(ledger), keeping.left_future())
+            }
+            Engine::Redis(redis) => {
+                let shared = Arc::new(Shared::new(redis, counters.clone()));
+                (Books::Shared(shared.clone()), async move { shared.keep().await }.right_future())
+            }
+        };
+        let tickets = Tickets::new(config.bounds.input_timeout.0, database);
+        (Self { limits: Vec::new(), counters, books, tickets }.successor(config), keeping)
     }
 
     /// A limit that has not changed keeps its counts.
@@ -103,30 +124,38 @@ impl Limits {
         if claims.is_empty() {
             return Ok(Permit::default());
         }
-        loop {
-            let at = Moment::now();
-            match self.counters.take(&claims, at) {
-                Ok(()) if !claims.iter().any(Claim::outlasts_admission) => {
-                    return Ok(Permit::default());
+        let facts = facts.spelt(plain.as_deref().unwrap_or(facts.target.name));
+        let owner = |claim: &Claim| claim.limit.owner(&facts, address, claim.group);
+        let mut at = Moment::now();
+        let shared = match &self.books {
+            Books::Own(ledger) => loop {
+                match self.counters.take(&claims, at) {
+                    Ok(()) => break None,
+                    Err(Shortage::Exceeded(exceeded)) => return Err(exceeded),
+                    Err(Shortage::Block(index)) => {
+                        let claim = &claims[index];
+                        Box::pin(ledger.refill(claim, &owner(claim), at)).await?;
+                        at = Moment::now();
+                    }
                 }
-                Ok(()) => {
-                    let held = Held { counters: self.counters.clone(), claims, at };
-                    return Ok(Permit(Some(Arc::new(held))));
-                }
-                Err(Shortage::Exceeded(exceeded)) => return Err(exceeded),
-                Err(Shortage::Block(index)) => {
-                    let (claim, group) = (&claims[index], claims[index].group);
-                    let facts = facts.spelt(plain.as_deref().unwrap_or(facts.target.name));
-                    let owner = claim.limit.owner(&facts, address, group);
-                    Box::pin(self.ledger.refill(claim, &owner, at)).await?;
-                }
+            },
+            Books::Shared(shared) => {
+                let meters: Vec<_> = claims.iter().map(|it| meter_of(it, &owner(it), at)).collect();
+                Box::pin(shared.take(&claims, &meters, at)).await?;
+                Some((shared.clone(), meters))
             }
-        }
+        };
+        let is_held = claims.iter().any(Claim::outlasts_admission);
+        let held = || Arc::new(Held { counters: self.counters.clone(), claims, at, shared });
+        Ok(Permit(is_held.then(held)))
     }
 
-    /// Puts every unused block back into the store.
+    /// Settles with the store: unused blocks go back, and what is owed is paid.
     pub async fn close(&self) {
-        self.ledger.close().await;
+        match &self.books {
+            Books::Own(ledger) => ledger.close().await,
+            Books::Shared(shared) => shared.reckoning.close().await,
+        }
     }
 }
 
@@ -135,6 +164,15 @@ impl Permit {
     pub fn refund(&self) {
         if let Some(held) = &self.0 {
             held.counters.refund(&held.claims, held.at);
+            held.shared.iter().for_each(|(shared, meters)| shared.owe(meters, -1));
+        }
+    }
+
+    /// Like dropping it, but then the caller's next call finds its place free on every replica.
+    pub async fn end(self) {
+        let last = self.0.and_then(Arc::into_inner);
+        if let Some((shared, meters)) = last.and_then(|mut held| held.shared.take()) {
+            shared.reckoning.release(&meters).await;
         }
     }
 }
@@ -142,5 +180,6 @@ impl Permit {
 impl Drop for Held {
     fn drop(&mut self) {
         self.counters.release(&self.claims);
+        self.shared.iter().for_each(|(shared, meters)| shared.reckoning.release_soon(meters));
     }
 }

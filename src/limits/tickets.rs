@@ -1,32 +1,56 @@
-//! The `requestState`s that this process has issued and not yet seen again. Each is good for one
-//! round free of charge. One that is forgotten, as after a restart, still works and is charged.
+//! The `requestState`s that were issued and not yet seen again. Each is good for one round free of
+//! charge. One that is forgotten, as after a restart, still works and is charged.
 
 use std::time::Duration;
 
 use moka::sync::Cache;
 
-use crate::policy::Fingerprint;
+use crate::config::KeyDigest;
+use crate::store::{Database, Table};
 
 const MOST_TICKETS: u64 = 100_000;
+const SHARED: Table<()> = Table::new("round_tickets");
+
+pub type Ticket = KeyDigest;
 
 #[derive(Clone)]
-pub struct Tickets(Cache<Fingerprint, ()>);
+pub struct Tickets {
+    own: Cache<Ticket, ()>,
+    lifetime: Duration,
+    /// In a cluster.
+    shared: Option<Database>,
+}
 
 impl Tickets {
-    pub(super) fn new(lifetime: Duration) -> Self {
-        Self(Cache::builder().max_capacity(MOST_TICKETS).time_to_live(lifetime).build())
+    pub(super) fn new(lifetime: Duration, database: &Database) -> Self {
+        let own = Cache::builder().max_capacity(MOST_TICKETS).time_to_live(lifetime).build();
+        Self { own, lifetime, shared: database.is_shared().then(|| database.clone()) }
     }
 
-    pub fn of(state: &str) -> Fingerprint {
-        Fingerprint::of(|hasher| std::hash::Hash::hash(state, hasher))
+    pub fn of(state: &str) -> Ticket {
+        KeyDigest::of(state.as_bytes())
     }
 
-    pub fn issue(&self, ticket: Fingerprint) {
-        self.0.insert(ticket, ());
+    pub fn issue(&self, ticket: Ticket) {
+        self.own.insert(ticket, ());
+    }
+
+    /// If this replica issued the ticket, it is from now on good on any.
+    pub async fn share(&self, ticket: Ticket) {
+        if let Some(database) = &self.shared
+            && self.own.remove(&ticket).is_some()
+        {
+            database.put(&SHARED, &hex::encode(ticket.0), &(), Some(self.lifetime)).await.ok();
+        }
     }
 
     /// True at most once for each issue.
-    pub fn redeem(&self, ticket: Fingerprint) -> bool {
-        self.0.remove(&ticket).is_some()
+    pub async fn redeem(&self, ticket: Ticket) -> bool {
+        match &self.shared {
+            Some(database) => {
+                matches!(database.take(&SHARED, &hex::encode(ticket.0)).await, Ok(Some(())))
+            }
+            None => self.own.remove(&ticket).is_some(),
+        }
     }
 }

@@ -2,39 +2,21 @@
 
 use std::collections::HashMap;
 
-use rusqlite::types::Type;
-use rusqlite::{Connection, Row, params};
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
 
-use super::Database;
+use super::{Changes, Database, Edit, Table};
 use crate::config::KeyDigest;
 
-pub(super) const SCHEMA: &str = "
-    CREATE TABLE api_keys (
-        digest BLOB PRIMARY KEY,
-        user TEXT NOT NULL,
-        label TEXT,
-        groups TEXT NOT NULL,
-        scopes TEXT NOT NULL,
-        client TEXT,
-        created INTEGER NOT NULL,
-        expires INTEGER,
-        revoked INTEGER
-    ) STRICT;
-    -- A key in the configuration counts as issued when it is first seen.
-    CREATE TABLE configured_keys (digest BLOB PRIMARY KEY, seen INTEGER NOT NULL) STRICT;
-    CREATE TABLE suspensions (
-        user TEXT PRIMARY KEY,
-        suspended INTEGER NOT NULL,
-        resumed INTEGER,
-        reason TEXT
-    ) STRICT;
-    -- Raised by each change, so that a gateway can look for news with one small read.
-    CREATE TABLE credentials_revision (number INTEGER NOT NULL) STRICT;
-    INSERT INTO credentials_revision VALUES (0);
-";
+/// By the digest in hexadecimal.
+const API_KEYS: Table<ApiKey> = Table::new("api_keys");
+/// A key in the configuration counts as issued when it is first seen.
+const CONFIGURED_KEYS: Table<i64> = Table::new("configured_keys");
+const SUSPENSIONS: Table<Suspension> = Table::new("suspensions");
 
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct ApiKey {
+    #[serde(skip, default = "no_digest")]
     pub digest: KeyDigest,
     /// Without the prefix of API keys, like the groups.
     pub user: String,
@@ -48,16 +30,14 @@ pub struct ApiKey {
 }
 
 /// A user's latest suspension.
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Suspension {
     pub suspended: i64,
     pub resumed: Option<i64>,
     pub reason: Option<String>,
 }
 
-/// Everything, as of one moment.
 pub struct Credentials {
-    pub revision: i64,
     /// Oldest first.
     pub keys: Vec<ApiKey>,
     pub first_seen: HashMap<KeyDigest, i64>,
@@ -66,57 +46,50 @@ pub struct Credentials {
 }
 
 impl Database {
-    pub async fn credentials_revision(&self) -> anyhow::Result<i64> {
-        self.run(|connection| revision(connection)).await
+    pub fn credential_changes(&self) -> Changes {
+        self.changes(&API_KEYS).and(&CONFIGURED_KEYS).and(&SUSPENSIONS)
     }
 
-    pub async fn credentials(&self) -> anyhow::Result<Credentials> {
-        self.run(|connection| {
-            let moment = connection.transaction()?;
-            let suspension = |row: &Row| {
-                let (suspended, resumed, reason) = (row.get(1)?, row.get(2)?, row.get(3)?);
-                Ok((row.get(0)?, Suspension { suspended, resumed, reason }))
-            };
-            Ok(Credentials {
-                revision: revision(&moment)?,
-                keys: all(&moment, "SELECT * FROM api_keys ORDER BY created", read_key)?,
-                first_seen: all(&moment, "SELECT digest, seen FROM configured_keys", |row| {
-                    Ok((KeyDigest(row.get(0)?), row.get(1)?))
-                })?,
-                suspensions: all(
-                    &moment,
-                    "SELECT user, suspended, resumed, reason FROM suspensions",
-                    suspension,
-                )?,
-            })
-        })
-        .await
+    /// Those of the `configured` keys that are new to the store are noted as seen `now`.
+    pub async fn credentials(
+        &self,
+        configured: &[KeyDigest],
+        now: i64,
+    ) -> anyhow::Result<Credentials> {
+        let mut first_seen = HashMap::new();
+        for (digest, seen) in self.list(&CONFIGURED_KEYS, "").await? {
+            first_seen.insert(digest_of(&digest)?, seen);
+        }
+        for digest in configured {
+            if !first_seen.contains_key(digest) {
+                let note = |seen: Option<i64>| match seen {
+                    Some(seen) => (Edit::Keep, seen),
+                    None => (Edit::Put(now, None), now),
+                };
+                let seen = self.update(&CONFIGURED_KEYS, &hex::encode(digest.0), note).await?;
+                first_seen.insert(*digest, seen);
+            }
+        }
+        let mut keys = Vec::new();
+        for (digest, key) in self.list(&API_KEYS, "").await? {
+            keys.push(ApiKey { digest: digest_of(&digest)?, ..key });
+        }
+        keys.sort_by_key(|key| key.created);
+        let suspensions = self.list(&SUSPENSIONS, "").await?.into_iter().collect();
+        Ok(Credentials { keys, first_seen, suspensions })
     }
 
     pub async fn add_key(&self, key: ApiKey) -> anyhow::Result<()> {
-        let [groups, scopes] = [&key.groups, &key.scopes].map(serde_json::to_string);
-        let (groups, scopes) = (groups?, scopes?);
-        let ApiKey { digest, user, label, client, created, expires, .. } = key;
-        let add = move |connection: &Connection| {
-            connection.execute(
-                "INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-                params![digest.0, user, label, groups, scopes, client, created, expires],
-            )
-        };
-        self.change(add).await.map(drop)
+        let is_new = self.add(&API_KEYS, &hex::encode(key.digest.0), &key, None).await?;
+        is_new.then_some(()).context("that key exists already")
     }
 
     pub async fn revoke_key(&self, digest: KeyDigest, now: i64) -> anyhow::Result<()> {
-        let sql = "UPDATE api_keys SET revoked = ? WHERE digest = ? AND revoked IS NULL";
-        self.change(move |connection| connection.execute(sql, (now, digest.0))).await.map(drop)
-    }
-
-    pub async fn note_configured_keys(&self, keys: Vec<KeyDigest>, now: i64) -> anyhow::Result<()> {
-        let sql = "INSERT OR IGNORE INTO configured_keys VALUES (?, ?)";
-        let note = move |connection: &Connection| {
-            keys.iter().map(|digest| connection.execute(sql, (digest.0, now))).sum()
+        let revoke = |key: Option<ApiKey>| match key.filter(|key| key.revoked.is_none()) {
+            Some(key) => (Edit::Put(ApiKey { revoked: Some(now), ..key }, None), ()),
+            None => (Edit::Keep, ()),
         };
-        self.change(note).await.map(drop)
+        self.update(&API_KEYS, &hex::encode(digest.0), revoke).await
     }
 
     pub async fn suspend(
@@ -125,60 +98,30 @@ impl Database {
         reason: Option<String>,
         now: i64,
     ) -> anyhow::Result<()> {
-        let sql = "INSERT INTO suspensions VALUES (?1, ?2, NULL, ?3) ON CONFLICT DO UPDATE
-                   SET suspended = max(suspended + 1, ?2), resumed = NULL, reason = ?3";
-        self.change(move |connection| connection.execute(sql, (user, now, reason))).await.map(drop)
+        let suspend = |earlier: Option<Suspension>| {
+            let suspended = earlier.map_or(now, |earlier| now.max(earlier.suspended + 1));
+            (Edit::Put(Suspension { suspended, resumed: None, reason: reason.clone() }, None), ())
+        };
+        self.update(&SUSPENSIONS, &user, suspend).await
     }
 
     /// Whether the user was suspended.
     pub async fn resume(&self, user: String, now: i64) -> anyhow::Result<bool> {
-        let sql = "UPDATE suspensions SET resumed = ? WHERE user = ? AND resumed IS NULL";
-        self.change(move |connection| connection.execute(sql, (now, user))).await
-    }
-
-    /// `work` returns the number of rows that it changed; this, whether there were any.
-    async fn change(
-        &self,
-        work: impl FnOnce(&Connection) -> rusqlite::Result<usize> + Send + 'static,
-    ) -> anyhow::Result<bool> {
-        self.run(|connection| {
-            let transaction = connection.transaction()?;
-            let has_changed = work(&transaction)? > 0;
-            if has_changed {
-                transaction.execute("UPDATE credentials_revision SET number = number + 1", ())?;
-            }
-            transaction.commit().map(|()| has_changed)
-        })
-        .await
+        let resume = |latest: Option<Suspension>| match latest.filter(|it| it.resumed.is_none()) {
+            Some(latest) => (Edit::Put(Suspension { resumed: Some(now), ..latest }, None), true),
+            None => (Edit::Keep, false),
+        };
+        self.update(&SUSPENSIONS, &user, resume).await
     }
 }
 
-fn revision(connection: &Connection) -> rusqlite::Result<i64> {
-    connection.query_row("SELECT number FROM credentials_revision", (), |row| row.get(0))
+fn digest_of(text: &str) -> anyhow::Result<KeyDigest> {
+    let mut digest = no_digest();
+    hex::decode_to_slice(text, &mut digest.0).context("a key in the store has no digest")?;
+    Ok(digest)
 }
 
-fn all<T, C: FromIterator<T>>(
-    connection: &Connection,
-    sql: &str,
-    read: impl FnMut(&Row) -> rusqlite::Result<T>,
-) -> rusqlite::Result<C> {
-    connection.prepare(sql)?.query_map((), read)?.collect()
-}
-
-fn read_key(row: &Row) -> rusqlite::Result<ApiKey> {
-    let list = |column| {
-        serde_json::from_str(&row.get::<_, String>(column)?)
-            .map_err(|_| rusqlite::Error::InvalidColumnType(0, String::from(column), Type::Text))
-    };
-    Ok(ApiKey {
-        digest: KeyDigest(row.get("digest")?),
-        user: row.get("user")?,
-        label: row.get("label")?,
-        groups: list("groups")?,
-        scopes: list("scopes")?,
-        client: row.get("client")?,
-        created: row.get("created")?,
-        expires: row.get("expires")?,
-        revoked: row.get("revoked")?,
-    })
+/// The digest is the entry's key, and is filled in from there.
+fn no_digest() -> KeyDigest {
+    KeyDigest([0; 32])
 }

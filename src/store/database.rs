@@ -1,63 +1,130 @@
-//! The embedded SQLite database, which the gateway and the commands open side by side.
+//! The store: SQLite on one node, or Redis in a cluster.
 
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use parking_lot::Mutex;
-use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::watch;
 
-use super::{StateDir, credentials, quotas, switches};
+use super::backend::{Backend, Revisions};
+use super::redis::Redis;
+use super::sqlite::Sqlite;
+use super::{Keys, StateDir};
+use crate::config::Config;
 
-const FILE_NAME: &str = "state.db";
-
-/// The schema's version is the number of these that have run. A released one never changes.
-const MIGRATIONS: &[&str] = &[credentials::SCHEMA, quotas::SCHEMA, switches::SCHEMA];
+/// How often the store is asked for news. A suspension must take hold within two seconds.
+pub(super) const POLL: Duration = Duration::from_millis(250);
+const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
-pub struct Database(Arc<Mutex<Connection>>);
+pub struct Database {
+    pub engine: Engine,
+    news: watch::Sender<News>,
+}
+
+#[derive(Clone)]
+pub enum Engine {
+    Sqlite(Sqlite),
+    Redis(Arc<Redis>),
+}
+
+/// What the store said when it was last asked.
+#[derive(Default)]
+pub(super) struct News {
+    revisions: Revisions,
+    outages: u64,
+    /// Why it is away.
+    trouble: Option<String>,
+}
 
 impl Database {
-    pub fn open(state: &StateDir) -> anyhow::Result<Self> {
-        let path = state.path().join(FILE_NAME);
-        let connection =
-            connect(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        Ok(Self(Arc::new(Mutex::new(connection))))
+    /// Redis is not reached until it is first needed.
+    pub fn open(config: &Config) -> anyhow::Result<Self> {
+        let state = StateDir::open(config.state_dir()?)?;
+        Ok(Self::on(match &config.store {
+            Some(store) => Engine::Redis(Redis::new(store, &Keys::new(&config.secret), state)?),
+            None => Engine::Sqlite(Sqlite::open(&state)?),
+        }))
     }
 
-    /// Runs `work` on a thread that may block.
-    pub(super) async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> anyhow::Result<T> {
-        let connection = self.0.clone();
-        Ok(tokio::task::spawn_blocking(move || work(&mut connection.lock())).await??)
+    pub(super) fn on(engine: Engine) -> Self {
+        Self { engine, news: watch::Sender::default() }
+    }
+
+    /// Whether there may be other replicas.
+    pub fn is_shared(&self) -> bool {
+        self.redis().is_some()
+    }
+
+    pub fn redis(&self) -> Option<&Arc<Redis>> {
+        match &self.engine {
+            Engine::Redis(redis) => Some(redis),
+            Engine::Sqlite(_) => None,
+        }
+    }
+
+    /// Whether the store was found to have lost its data, and has not been restored since.
+    pub fn was_emptied(&self) -> bool {
+        self.redis().is_some_and(|redis| redis.emptied_at().is_some())
+    }
+
+    pub fn is_away(&self) -> bool {
+        self.news.borrow().trouble.is_some()
+    }
+
+    /// Feeds [`super::Changes`], and notices when the store goes and comes back. It never ends.
+    pub async fn follow(self) {
+        let mut swept = Instant::now();
+        loop {
+            self.hear(self.backend().revisions().await);
+            if swept.elapsed() > SWEEP_INTERVAL {
+                swept = Instant::now();
+                let tables: Vec<_> = self.news.borrow().revisions.keys().cloned().collect();
+                for table in tables {
+                    self.backend().sweep(&table).await.ok();
+                }
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    fn hear(&self, answer: anyhow::Result<Revisions>) {
+        self.news.send_if_modified(|news| match answer {
+            Ok(revisions) => {
+                let is_back = news.trouble.take().is_some();
+                if is_back {
+                    tracing::info!("the store is back");
+                    news.outages += 1;
+                }
+                std::mem::replace(&mut news.revisions, revisions) != news.revisions || is_back
+            }
+            Err(error) => {
+                if news.trouble.replace(format!("{error:#}")).is_none() {
+                    tracing::error!("the store is away: {error:#}");
+                }
+                false
+            }
+        });
+    }
+
+    pub(super) fn backend(&self) -> &dyn Backend {
+        match &self.engine {
+            Engine::Sqlite(sqlite) => sqlite,
+            Engine::Redis(redis) => &**redis,
+        }
+    }
+
+    pub(super) fn news(&self) -> watch::Receiver<News> {
+        self.news.subscribe()
     }
 }
 
-fn connect(path: &Path) -> anyhow::Result<Connection> {
-    // SQLite gives its journal the mode of this file.
-    File::options().append(true).create(true).mode(0o600).open(path)?;
-    let mut connection = Connection::open(path)?;
-    connection.busy_timeout(Duration::from_secs(5))?;
-    connection.pragma_update(None, "journal_mode", "wal")?;
-    connection.pragma_update(None, "synchronous", "full")?;
-    migrate(&mut connection)?;
-    Ok(connection)
-}
-
-fn migrate(connection: &mut Connection) -> anyhow::Result<()> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let version: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let pending = MIGRATIONS.get(version as usize..).with_context(|| {
-        format!("it has schema version {version}, from a newer Tollhouse; run that version")
-    })?;
-    for (migration, version) in pending.iter().zip(version + 1..) {
-        transaction.execute_batch(migration)?;
-        transaction.pragma_update(None, "user_version", version)?;
+impl News {
+    /// Differs whenever one of the tables may.
+    pub fn stamp(&self, tables: &[&str]) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.outages.hash(&mut hasher);
+        tables.iter().for_each(|table| self.revisions.get(*table).hash(&mut hasher));
+        hasher.finish()
     }
-    Ok(transaction.commit()?)
 }

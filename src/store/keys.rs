@@ -25,6 +25,11 @@ impl Keys {
         Self(secrets.iter().map(|secret| salt.extract(secret.expose().as_bytes())).collect())
     }
 
+    /// A name for each secret, which says nothing about it.
+    pub fn ids(&self) -> Vec<String> {
+        self.derive("key id").map(|id| hex::encode(&id[..8])).collect()
+    }
+
     /// The key for one use under each secret, the current one first.
     pub fn derive(&self, label: &str) -> impl Iterator<Item = [u8; 32]> {
         self.0.iter().map(move |secret| {

@@ -1,14 +1,22 @@
 //! What outlives a request: the state folder, the database, the keys, and state that travels sealed.
 
+mod backend;
+mod backup;
 pub mod credentials;
 mod database;
 mod keys;
-pub mod quotas;
+pub mod redis;
 mod seal;
+pub mod sqlite;
 mod state_dir;
+#[cfg(test)]
+mod suite;
 pub mod switches;
+mod table;
 
-pub use database::Database;
+pub use backup::{Backup, Spent};
+pub use database::{Database, Engine};
 pub use keys::{Keys, random};
 pub use seal::{Purpose, Sealer};
 pub use state_dir::StateDir;
+pub use table::{Changes, Edit, Table};

@@ -22,6 +22,14 @@ pub enum Purpose {
     RequestState = 2,
     Task = 3,
     Cursor = 4,
+    Approval = 5,
+    SignIn = 6,
+    Browser = 7,
+    Account = 8,
+    Client = 9,
+    RefreshToken = 10,
+    Code = 11,
+    Person = 12,
 }
 
 pub struct Sealer {

@@ -2,19 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::Database;
+use super::{Changes, Database, Table};
 
-pub(super) const SCHEMA: &str = "
-    CREATE TABLE disabled (
-        target TEXT PRIMARY KEY,
-        reason TEXT NOT NULL,
-        actor TEXT NOT NULL,
-        since INTEGER NOT NULL
-    ) WITHOUT ROWID;
-";
+const DISABLED: Table<Disabled> = Table::new("disabled");
 
 /// By `upstream`, or `upstream/original-name` for one tool.
 pub type Switches = BTreeMap<String, Disabled>;
@@ -30,38 +22,19 @@ pub struct Disabled {
 
 impl Database {
     pub async fn switches(&self) -> anyhow::Result<Switches> {
-        self.run(|connection| {
-            let mut all =
-                connection.prepare_cached("SELECT target, reason, actor, since FROM disabled")?;
-            let read = |row: &rusqlite::Row| {
-                Ok((
-                    row.get(0)?,
-                    Disabled { reason: row.get(1)?, actor: row.get(2)?, since: row.get(3)? },
-                ))
-            };
-            all.query_map([], read)?.collect()
-        })
-        .await
+        Ok(self.list(&DISABLED, "").await?.into_iter().collect())
+    }
+
+    pub fn switch_changes(&self) -> Changes {
+        self.changes(&DISABLED)
     }
 
     pub async fn disable(&self, target: String, disabled: Disabled) -> anyhow::Result<()> {
-        self.run(move |connection| {
-            let Disabled { reason, actor, since } = disabled;
-            connection
-                .execute(
-                    "REPLACE INTO disabled VALUES (?1, ?2, ?3, ?4)",
-                    params![target, reason, actor, since],
-                )
-                .map(drop)
-        })
-        .await
+        self.put(&DISABLED, &target, &disabled, None).await
     }
 
     /// Says whether it was disabled.
     pub async fn enable(&self, target: String) -> anyhow::Result<bool> {
-        self.run(move |connection| {
-            Ok(connection.execute("DELETE FROM disabled WHERE target = ?1", [target])? > 0)
-        })
-        .await
+        Ok(self.take(&DISABLED, &target).await?.is_some())
     }
 }

@@ -30,6 +30,8 @@ pub struct Metrics {
     streams: IntGauge,
     overloads: IntCounterVec,
     sign_in_failures: IntCounterVec,
+    fallbacks: IntCounterVec,
+    replicas: IntGauge,
     reloads: IntCounterVec,
     reload_succeeded: IntGauge,
     loaded_at: Gauge,
@@ -66,6 +68,12 @@ impl Metrics {
                 "Credentials that were presented and not accepted.",
                 &["reason"],
             )?,
+            fallbacks: new.counters(
+                "tollhouse_limit_fallbacks_total",
+                "Calls under a shared limit that came while the store was away.",
+                &["fallback"],
+            )?,
+            replicas: new.gauge("tollhouse_replicas", "Replicas that share the store.")?,
             reloads: new.counters(
                 "tollhouse_config_reloads_total",
                 "Attempts to reload the configuration.",
@@ -88,11 +96,13 @@ impl Metrics {
         for (counters, values) in [
             (&metrics.overloads, &OVERLOADS[..]),
             (&metrics.sign_in_failures, &SIGN_IN_FAILURES),
+            (&metrics.fallbacks, &["local", "refuse"]),
             (&metrics.reloads, &["ok", "rejected"]),
         ] {
             values.iter().for_each(|value| drop(counters.with_label_values(&[value])));
         }
         metrics.loaded(false);
+        metrics.counted_replicas(1);
         Ok(metrics)
     }
 
@@ -116,6 +126,14 @@ impl Metrics {
 
     pub fn sign_in_failed(&self, reason: &'static str) {
         self.sign_in_failures.with_label_values(&[reason]).inc();
+    }
+
+    pub fn fell_back(&self, fallback: &'static str) {
+        self.fallbacks.with_label_values(&[fallback]).inc();
+    }
+
+    pub fn counted_replicas(&self, replicas: usize) {
+        self.replicas.set(replicas as i64);
     }
 
     pub fn reloaded(&self, needs_restart: bool) {

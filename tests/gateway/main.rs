@@ -6,9 +6,14 @@ mod harness;
 
 mod admin;
 mod audit;
+mod cluster;
+mod console;
 mod credentials;
+mod discovery;
+mod guard;
 mod identity;
 mod metrics;
+mod oauth;
 mod operations;
 mod protocol;
 mod rules;

@@ -1,6 +1,7 @@
 //! The admin API, under `/api/v1`. Each operation is declared once, for the router and for the
 //! OpenAPI description.
 
+mod guard;
 mod input;
 mod table;
 
@@ -83,6 +84,7 @@ pub fn router() -> Router<Current<Edge>> {
     });
     api.post("/policy/explain", Read, "Show which rule decides a request", explain);
     api.get_lines("/audit", "Search the audit log", search);
+    guard::declare(&mut api);
     api.finish()
 }
 

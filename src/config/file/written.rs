@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde_json::{Map, Value, json};
 
 use super::tree::{self, Node};
-use crate::config::{Config, HeaderSecret, HttpUrl, KeyDigest, Secret};
+use crate::config::{Config, HeaderSecret, HttpUrl, KeyDigest, RedisUrl, Secret};
 use crate::mask;
 
 const HIDDEN: &str = "[hidden]";
@@ -21,7 +21,7 @@ pub struct Written(Arc<Map<String, Value>>);
 struct Censor {
     root: Value,
     /// The `examples` of the secret types, by which their schemas are known.
-    secrets: [Value; 3],
+    secrets: [Value; 4],
     url: Value,
 }
 
@@ -53,7 +53,12 @@ impl Written {
     pub fn without_secrets(&self) -> Value {
         let censor = Censor {
             root: schemars::schema_for!(Config).to_value(),
-            secrets: [examples::<Secret>(), examples::<HeaderSecret>(), examples::<KeyDigest>()],
+            secrets: [
+                examples::<Secret>(),
+                examples::<HeaderSecret>(),
+                examples::<KeyDigest>(),
+                examples::<RedisUrl>(),
+            ],
             url: examples::<HttpUrl>(),
         };
         censor.show(&Value::Object(Map::clone(&self.0)), vec![&censor.root])

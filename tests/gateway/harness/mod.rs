@@ -4,6 +4,7 @@ mod client;
 mod exchange;
 mod pairing;
 mod process;
+mod valkey;
 
 pub use serde_json::{Value, json};
 
@@ -11,6 +12,7 @@ pub use self::client::Client;
 pub use self::exchange::{Exchange, Reply, Request};
 pub use self::pairing::{Pairing, each_pairing, each_upstream, pairings};
 pub use self::process::{Folder, Gateway};
+pub use self::valkey::Valkey;
 pub use crate::fixture::Era::{Legacy, Modern};
 pub use crate::fixture::Transport::{Http, Https, Sse, Stdio};
 pub use crate::fixture::wait::{eventually, found, patiently, until};

@@ -3,18 +3,10 @@
 //! Calls are taken out in blocks before they are made, and what is left over is put back. The
 //! number is therefore never below what was really spent, whenever the process ends.
 
-use rusqlite::{OptionalExtension, TransactionBehavior, params};
+use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
-use super::Database;
-
-pub(super) const SCHEMA: &str = "
-    CREATE TABLE quotas (
-        key TEXT PRIMARY KEY,
-        spent INTEGER NOT NULL,
-        expires INTEGER NOT NULL
-    ) WITHOUT ROWID;
-    CREATE INDEX quotas_by_expiry ON quotas (expires);
-";
+use super::Sqlite;
+use crate::store::Spent;
 
 /// A request for up to `block` calls, of the `total` that the key may spend.
 pub struct Withdrawal {
@@ -26,7 +18,7 @@ pub struct Withdrawal {
     pub expires: i64,
 }
 
-impl Database {
+impl Sqlite {
     /// How many calls each withdrawal got. All of them share one write to the disk.
     pub async fn withdraw_quotas(&self, wanted: Vec<Withdrawal>) -> anyhow::Result<Vec<i64>> {
         self.run(move |connection| {
@@ -48,6 +40,31 @@ impl Database {
             };
             let granted = wanted.into_iter().map(withdraw).collect::<rusqlite::Result<_>>()?;
             transaction.commit().map(|()| granted)
+        })
+        .await
+    }
+
+    pub(in crate::store) async fn quotas(&self) -> anyhow::Result<Vec<Spent>> {
+        self.run(|connection| {
+            let mut all = connection.prepare("SELECT * FROM quotas WHERE expires > unixepoch()")?;
+            let read = |row: &Row| {
+                Ok(Spent { key: row.get(0)?, calls: row.get(1)?, expires: row.get(2)? })
+            };
+            all.query_map((), read)?.collect()
+        })
+        .await
+    }
+
+    /// Each has then spent at least this much.
+    pub(in crate::store) async fn raise_quotas(&self, all: Vec<Spent>) -> anyhow::Result<()> {
+        let sql = "INSERT INTO quotas VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET spent = max(spent, ?2)";
+        self.run(move |connection| {
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for Spent { key, calls, expires } in all {
+                transaction.prepare_cached(sql)?.execute((key, calls, expires))?;
+            }
+            transaction.commit()
         })
         .await
     }

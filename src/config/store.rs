@@ -1,0 +1,105 @@
+//! `store`: the Redis that replicas share.
+
+use std::fmt;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::file::Findings;
+use super::values::text_value;
+use super::{Config, Period, Secret, UpstreamTls, safe_name};
+
+/// The Redis or Valkey that replicas share.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StoreConfig {
+    /// Redis or Valkey: `redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE]`, or `rediss://` for TLS.
+    pub redis_url: RedisUrl,
+    /// Instead of one in the URL, where it would have to be percent-encoded.
+    pub password: Option<Secret>,
+    #[serde(default)]
+    pub tls: UpstreamTls,
+    /// What every key and channel starts with. Clusters that share a server need different ones.
+    #[serde(default = "default_key_prefix")]
+    pub key_prefix: String,
+    /// A server that takes longer to answer counts as away.
+    #[serde(default = "default_timeout")]
+    pub timeout: Period,
+}
+
+#[derive(Clone)]
+pub struct RedisUrl(url::Url);
+
+text_value!(RedisUrl, "redis://valkey:6379");
+
+impl RedisUrl {
+    fn parse(text: &str) -> Result<Self, String> {
+        let is_plain = |url: &url::Url| {
+            matches!(url.scheme(), "redis" | "rediss")
+                && url.has_host()
+                && url.path().trim_matches('/').bytes().all(|byte| byte.is_ascii_digit())
+                && url.query().or(url.fragment()).is_none()
+        };
+        let url = url::Url::parse(text.trim()).ok().filter(is_plain);
+        url.map(Self).ok_or_else(|| {
+            "expected redis://HOST:PORT or rediss://HOST:PORT, with any password percent-encoded \
+             or in store.password"
+                .into()
+        })
+    }
+
+    pub fn expose(&self) -> &str {
+        self.0.as_str()
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.0.scheme() == "rediss"
+    }
+}
+
+/// Without the password.
+impl fmt::Debug for RedisUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.0.scheme(), &self.0[url::Position::BeforeHost..])
+    }
+}
+
+pub(super) fn check(config: &Config, findings: &mut Findings) {
+    let Some(store) = &config.store else { return };
+    if config.secret.is_empty() {
+        let help = "give each the same `secret`; make one with `openssl rand -hex 32`";
+        findings.error(&["store"], "replicas cannot each generate their own keys", help);
+    }
+    if store.key_prefix.is_empty() || safe_name(&store.key_prefix) != store.key_prefix {
+        findings.error(
+            &["store", "key_prefix"],
+            "this is not a name",
+            "use A-Z, a-z, 0-9, _ and -",
+        );
+    }
+    if findings.is_set(&["store", "tls"]) && !store.redis_url.is_tls() {
+        findings.error(&["store", "tls"], "`tls` has no effect on redis://", "use rediss://");
+    }
+    if store.tls.cert.is_some() != store.tls.key.is_some() {
+        findings.error(&["store", "tls"], "a certificate and its key go together", "give both");
+    }
+    if store.password.is_some() && store.redis_url.0.password().is_some() {
+        findings.error(&["store", "password"], "the URL has a password too", "keep one of them");
+    }
+    for (name, _) in config.upstreams.iter().filter(|(_, upstream)| upstream.command.is_some()) {
+        findings.warn(
+            &["upstreams", name, "command"],
+            format!("each replica runs its own children of `{name}`, which share no memory"),
+            "if it keeps state between calls, run it as an HTTP server of its own",
+        );
+    }
+}
+
+fn default_key_prefix() -> String {
+    "tollhouse".into()
+}
+
+fn default_timeout() -> Period {
+    Period(Duration::from_secs(2))
+}

@@ -1,0 +1,1 @@
+//! Labelled Kubernetes Services become upstreams.

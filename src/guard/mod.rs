@@ -1,0 +1,1 @@
+//! Guard rails for agents: pinned definitions, approvals and marks.

@@ -1,0 +1,1 @@
+//! The built-in authorization server, and the accounts that users connect.

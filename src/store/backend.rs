@@ -1,0 +1,55 @@
+//! The little that a store must be able to do. Everything else is built on it, once for both.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+/// Tables of JSON values by key. A value that has expired is as good as absent.
+#[async_trait]
+pub(super) trait Backend: Send + Sync {
+    async fn read(&self, table: &str, key: &str) -> anyhow::Result<Option<String>>;
+
+    /// Atomically stores `new`, or with `None` removes the key, if it holds what is expected.
+    /// Either way, returns what it held.
+    async fn swap(
+        &self,
+        table: &str,
+        key: &str,
+        expected: Expected<'_>,
+        new: Option<Stored>,
+    ) -> anyhow::Result<Option<String>>;
+
+    /// In the order of the keys' bytes.
+    async fn scan(&self, table: &str, prefix: &str) -> anyhow::Result<Vec<(String, Stored)>>;
+
+    async fn count(&self, table: &str) -> anyhow::Result<u64>;
+
+    /// Of every table that was ever written to.
+    async fn revisions(&self) -> anyhow::Result<Revisions>;
+
+    /// Frees the room of what has expired.
+    async fn sweep(&self, table: &str) -> anyhow::Result<()>;
+}
+
+/// For each table, a number that differs after each write.
+pub(super) type Revisions = HashMap<String, i64>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Expected<'a> {
+    Anything,
+    Exactly(Option<&'a str>),
+}
+
+pub(super) struct Stored {
+    pub value: String,
+    /// From now.
+    pub lifetime: Option<Duration>,
+}
+
+impl Stored {
+    pub fn milliseconds(&self) -> Option<i64> {
+        // Lua counts in doubles.
+        self.lifetime.map(|lifetime| lifetime.as_millis().min(1 << 50) as i64)
+    }
+}

@@ -1,0 +1,158 @@
+//! All that the store holds, as a file that either kind of store takes back.
+//!
+//! Format 1 is JSON lines: a header, a line for each entry and each quota, and a last line with
+//! their number, without which the file was cut short.
+
+use std::io::{BufRead, Write};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use chrono::Utc;
+use serde::{Deserialize, Serialize};
+
+use super::backend::{Expected, Stored};
+use super::{Database, Engine, Keys};
+
+const FORMAT: u32 = 1;
+
+/// What has been spent of one quota.
+#[derive(Deserialize, Serialize)]
+pub struct Spent {
+    /// Names the period, whose quota it is, and the limit.
+    pub key: String,
+    pub calls: i64,
+    /// In seconds since 1970.
+    pub expires: i64,
+}
+
+pub struct Backup {
+    /// Of the secrets that its encrypted entries need.
+    key_ids: Vec<String>,
+    entries: Vec<Entry>,
+    quotas: Vec<Spent>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Restored {
+    pub entries: usize,
+    /// Those that the store had already, and keeps as they were.
+    pub kept: usize,
+    pub quotas: usize,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Line<E, S> {
+    TollhouseBackup { format: u32, key_ids: Vec<String> },
+    Entry(E),
+    Quota(S),
+    End(usize),
+}
+
+#[derive(Deserialize, Serialize)]
+struct Entry {
+    table: String,
+    key: String,
+    value: Box<serde_json::value::RawValue>,
+    /// In milliseconds since 1970.
+    expires: Option<i64>,
+}
+
+impl Database {
+    /// The tables are read one after another, while gateways go on writing.
+    pub async fn backup(&self, keys: &Keys) -> anyhow::Result<Backup> {
+        let mut tables: Vec<_> = self.backend().revisions().await?.into_keys().collect();
+        tables.sort();
+        let mut entries = Vec::new();
+        for table in tables {
+            for (key, stored) in self.backend().scan(&table, "").await? {
+                let expires =
+                    stored.milliseconds().map(|left| Utc::now().timestamp_millis() + left);
+                let value = serde_json::value::RawValue::from_string(stored.value)?;
+                entries.push(Entry { table: table.clone(), key, value, expires });
+            }
+        }
+        let quotas = match &self.engine {
+            Engine::Sqlite(sqlite) => sqlite.quotas().await?,
+            Engine::Redis(redis) => redis.quotas().await?,
+        };
+        Ok(Backup { key_ids: keys.ids(), entries, quotas })
+    }
+
+    /// Adds to the store, and removes nothing. Unless it is to `overwrite`, an entry that the store
+    /// has is newer, and stays. It can be run again after a failure.
+    pub async fn restore(&self, backup: Backup, overwrite: bool) -> anyhow::Result<Restored> {
+        let expected = if overwrite { Expected::Anything } else { Expected::Exactly(None) };
+        let mut restored = Restored { quotas: backup.quotas.len(), ..Restored::default() };
+        for Entry { table, key, value, expires } in backup.entries {
+            let left =
+                expires.map(|at| u64::try_from(at.saturating_sub(Utc::now().timestamp_millis())));
+            let Ok(left) = left.transpose() else { continue };
+            let new =
+                Stored { value: value.get().into(), lifetime: left.map(Duration::from_millis) };
+            match self.backend().swap(&table, &key, expected, Some(new)).await? {
+                Some(_) if !overwrite => restored.kept += 1,
+                _ => restored.entries += 1,
+            }
+        }
+        match &self.engine {
+            Engine::Sqlite(sqlite) => sqlite.raise_quotas(backup.quotas).await?,
+            Engine::Redis(redis) => {
+                for some in backup.quotas.chunks(500) {
+                    redis.change_quotas(some, true).await?;
+                }
+                redis.mark_restored().await?;
+            }
+        }
+        Ok(restored)
+    }
+}
+
+impl Backup {
+    pub fn len(&self) -> usize {
+        self.entries.len() + self.quotas.len()
+    }
+
+    /// Whether these keys open what was sealed last.
+    pub fn opens_with(&self, keys: &Keys) -> bool {
+        self.key_ids.first().is_none_or(|id| keys.ids().contains(id))
+    }
+
+    pub fn write(&self, mut to: impl Write) -> std::io::Result<()> {
+        let header = Line::TollhouseBackup { format: FORMAT, key_ids: self.key_ids.clone() };
+        let lines =
+            (self.entries.iter().map(Line::Entry)).chain(self.quotas.iter().map(Line::Quota));
+        for line in [header].into_iter().chain(lines).chain([Line::End(self.len())]) {
+            serde_json::to_writer(&mut to, &line)?;
+            to.write_all(b"\n")?;
+        }
+        to.flush()
+    }
+
+    /// Reads all of it first, so that a damaged file changes nothing.
+    pub fn read(from: impl BufRead) -> anyhow::Result<Self> {
+        let mut lines = from.lines().zip(1..).map(|(line, number)| {
+            let line: Option<Line<Entry, Spent>> = serde_json::from_str(&line?).ok();
+            line.with_context(|| format!("line {number} is not a line of a backup"))
+        });
+        let Some(Line::TollhouseBackup { format, key_ids }) = lines.next().transpose()? else {
+            bail!("it is not from `tollhouse store backup`");
+        };
+        ensure!(
+            format == FORMAT,
+            "it has format {format}, from a newer Tollhouse; run that version"
+        );
+        let mut backup = Self { key_ids, entries: Vec::new(), quotas: Vec::new() };
+        while let Some(line) = lines.next().transpose()? {
+            match line {
+                Line::Entry(entry) => backup.entries.push(entry),
+                Line::Quota(spent) => backup.quotas.push(spent),
+                Line::End(count) if count == backup.len() && lines.next().is_none() => {
+                    return Ok(backup);
+                }
+                _ => bail!("it has lost or gained lines"),
+            }
+        }
+        bail!("it was cut short")
+    }
+}

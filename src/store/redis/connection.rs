@@ -1,0 +1,143 @@
+//! Connections to the server: one for each thread, so that a call never waits on another thread.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ClientTlsConfig, IntoConnectionInfo, ProtocolVersion, PushInfo,
+    PushKind, RedisResult, TlsCertificates,
+};
+use thread_local::ThreadLocal;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::config::StoreConfig;
+
+/// Firewalls forget an idle connection without a word.
+const LONGEST_IDLE: Duration = Duration::from_mins(1);
+
+pub(super) struct Connections {
+    config: StoreConfig,
+    own: ThreadLocal<Mutex<Option<Connection>>>,
+    failures: AtomicU64,
+}
+
+struct Connection {
+    pipe: MultiplexedConnection,
+    is_closed: Arc<AtomicBool>,
+    used: Instant,
+    /// After any failure all are opened anew, since the address may now lead to another server.
+    failures_before: u64,
+}
+
+impl Connections {
+    pub fn new(config: &StoreConfig) -> anyhow::Result<Self> {
+        client(config)?;
+        Ok(Self { config: config.clone(), own: ThreadLocal::new(), failures: AtomicU64::new(0) })
+    }
+
+    pub fn failures(&self) -> u64 {
+        self.failures.load(Ordering::Relaxed)
+    }
+
+    /// Nothing is ever sent twice: what failed may have been done.
+    pub async fn send<T, Work: Future<Output = RedisResult<T>>>(
+        &self,
+        work: impl FnOnce(MultiplexedConnection) -> Work,
+    ) -> anyhow::Result<T> {
+        let exchange = async { Ok(work(self.own().await?).await.map_err(plainly)?) };
+        self.in_time(exchange).await.inspect_err(|_| {
+            self.failures.fetch_add(1, Ordering::Relaxed);
+        })
+    }
+
+    pub async fn in_time<T>(
+        &self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        let StoreConfig { timeout: patience, redis_url, .. } = &self.config;
+        let late = |_| Err(anyhow!("no answer within {patience}"));
+        timeout(patience.0, work)
+            .await
+            .unwrap_or_else(late)
+            .with_context(|| format!("{redis_url:?}"))
+    }
+
+    /// A connection apart. `hear` gets what the server pushes, and at last a `Disconnection`.
+    pub async fn open(
+        &self,
+        hear: impl Fn(PushInfo) + Send + Sync + 'static,
+    ) -> anyhow::Result<MultiplexedConnection> {
+        let hear = move |push| {
+            hear(push);
+            Ok::<_, ()>(())
+        };
+        let options = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None)
+            .set_push_sender(hear);
+        let client = client(&self.config)?;
+        client.get_multiplexed_async_connection_with_config(&options).await.map_err(plainly)
+    }
+
+    async fn own(&self) -> anyhow::Result<MultiplexedConnection> {
+        let mut own = self.own.get_or_default().lock().await;
+        let failures_before = self.failures();
+        if let Some(connection) = &mut *own
+            && connection.failures_before == failures_before
+            && !connection.is_closed.load(Ordering::Relaxed)
+            && std::mem::replace(&mut connection.used, Instant::now()).elapsed() < LONGEST_IDLE
+        {
+            return Ok(connection.pipe.clone());
+        }
+        *own = None;
+        let is_closed = Arc::new(AtomicBool::new(false));
+        let notice = {
+            let is_closed = is_closed.clone();
+            move |push: PushInfo| {
+                is_closed.fetch_or(push.kind == PushKind::Disconnection, Ordering::Relaxed);
+            }
+        };
+        let pipe = Box::pin(self.open(notice)).await?;
+        let used = Instant::now();
+        *own = Some(Connection { pipe: pipe.clone(), is_closed, used, failures_before });
+        Ok(pipe)
+    }
+}
+
+/// The files are read for each connection, so renewed certificates need no restart.
+fn client(config: &StoreConfig) -> anyhow::Result<Client> {
+    let target = config.redis_url.expose().into_connection_info().map_err(plainly)?;
+    // Only under RESP3 does an idle connection tell of its end.
+    let mut settings = target.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+    if let Some(password) = &config.password {
+        settings = settings.set_password(password.expose());
+    }
+    let tcp = TcpSettings::default().set_nodelay(true);
+    let target = target.set_redis_settings(settings).set_tcp_settings(tcp);
+    if !config.redis_url.is_tls() {
+        return Client::open(target).map_err(plainly);
+    }
+    let read = |path: Option<&std::path::Path>| {
+        let read = |path| std::fs::read(path).with_context(|| format!("cannot read {path:?}"));
+        path.map(read).transpose()
+    };
+    let tls = &config.tls;
+    let pair = read(tls.cert.as_deref())?.zip(read(tls.key.as_deref())?);
+    let certificates = TlsCertificates {
+        client_tls: pair
+            .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key }),
+        root_cert: read(tls.ca.as_deref())?,
+    };
+    // The parser's own message could quote the key.
+    Client::build_with_tls(target, certificates).ok().context("a file of store.tls is not PEM")
+}
+
+/// Its message already holds its causes.
+fn plainly(error: redis::RedisError) -> anyhow::Error {
+    anyhow!("{error}")
+}

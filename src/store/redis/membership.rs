@@ -1,0 +1,117 @@
+//! Whether the server is there, and holds this cluster's store.
+
+use std::fs;
+
+use anyhow::{anyhow, bail};
+use parking_lot::Mutex;
+use redis::{Cmd, FromRedisValue, ScriptInvocation};
+
+use super::{Redis, script};
+use crate::store::backend::Revisions;
+use crate::store::{Keys, StateDir, random};
+
+/// The version of every key in Redis.
+const FORMAT: &str = "1";
+/// In the state folder. With it, a loss is noticed even if no replica was running.
+const ID_FILE: &str = "store-id";
+
+pub(super) struct Membership {
+    /// Names of this replica's secrets, from which nothing can be learnt.
+    key_ids: String,
+    state: StateDir,
+    standing: Mutex<Standing>,
+}
+
+struct Standing {
+    store_id: String,
+    emptied_at: Option<i64>,
+    is_stranger: bool,
+    /// The number of failures before the last visit that went well. With any since, the server
+    /// counts as away until the next, and no call waits for it.
+    good_after: Option<u64>,
+}
+
+impl Membership {
+    pub fn new(keys: &Keys, state: StateDir) -> Self {
+        let store_id = fs::read_to_string(state.path().join(ID_FILE)).unwrap_or_default();
+        let standing =
+            Standing { store_id, emptied_at: None, is_stranger: false, good_after: None };
+        Self { key_ids: keys.ids().join(" "), state, standing: Mutex::new(standing) }
+    }
+}
+
+impl Redis {
+    /// Makes this replica's secrets the ones that later replicas must share one of.
+    pub async fn join(&self) -> anyhow::Result<()> {
+        self.visit(true).await.map(drop)
+    }
+
+    /// When the store was found empty, in seconds since 1970.
+    pub fn emptied_at(&self) -> Option<i64> {
+        self.membership.standing.lock().emptied_at
+    }
+
+    /// Whether the store is of other keys, or of a later format.
+    pub fn is_stranger(&self) -> bool {
+        self.membership.standing.lock().is_stranger
+    }
+
+    /// Ends the alert about a store that was emptied.
+    pub(in crate::store) async fn mark_restored(&self) -> anyhow::Result<()> {
+        self.query::<()>(redis::cmd("HSET").arg((self.key("store"), "restored", 1))).await?;
+        self.query(redis::cmd("HDEL").arg((self.key("store"), "emptied"))).await
+    }
+
+    pub(super) async fn run<T: FromRedisValue>(
+        &self,
+        script: &ScriptInvocation<'_>,
+    ) -> anyhow::Result<T> {
+        self.check_standing().await?;
+        self.connections.send(|mut pipe| async move { script.invoke_async(&mut pipe).await }).await
+    }
+
+    pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> anyhow::Result<T> {
+        self.check_standing().await?;
+        self.connections.send(|mut pipe| async move { command.query_async(&mut pipe).await }).await
+    }
+
+    async fn check_standing(&self) -> anyhow::Result<()> {
+        let Standing { good_after, is_stranger, .. } = *self.membership.standing.lock();
+        match good_after {
+            None => Box::pin(self.visit(false)).await.map(drop),
+            Some(failures) if failures == self.connections.failures() && !is_stranger => Ok(()),
+            Some(_) => Err(anyhow!("the store is away")),
+        }
+    }
+
+    pub(super) async fn visit(&self, is_joining: bool) -> anyhow::Result<Revisions> {
+        let Membership { key_ids, state, standing } = &self.membership;
+        let failures = self.connections.failures();
+        let mut script = script!("lua/visit.lua");
+        script.key(self.key("store")).key(self.key("revisions"));
+        script.arg((FORMAT, hex::encode(random::<16>()), &standing.lock().store_id));
+        script.arg((key_ids, is_joining));
+        let visit =
+            self.connections.send(|mut pipe| async move { script.invoke_async(&mut pipe).await });
+        let (verdict, detail, emptied_at, revisions): (String, String, _, _) = visit.await?;
+
+        let mut standing = standing.lock();
+        standing.is_stranger = verdict != "ok";
+        match verdict.as_str() {
+            "format" => {
+                bail!("the store has format {detail}, from a newer Tollhouse; run that version")
+            }
+            "keys" => {
+                bail!("the store belongs to replicas with another `secret`; give this one theirs")
+            }
+            _ => {}
+        }
+        if standing.store_id != detail {
+            // A folder that cannot be written only costs this one way to notice a loss.
+            fs::write(state.path().join(ID_FILE), &detail).ok();
+        }
+        let good_after = Some(failures);
+        *standing = Standing { store_id: detail, emptied_at, is_stranger: false, good_after };
+        Ok(revisions)
+    }
+}

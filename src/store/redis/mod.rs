@@ -1,0 +1,53 @@
+//! The store of a cluster: Redis or Valkey. `docs/cluster.md` lists its keys.
+//!
+//! Whatever must be atomic is a Lua script, so it is also one round trip.
+
+mod connection;
+mod membership;
+mod meters;
+mod records;
+
+use std::sync::Arc;
+
+pub use meters::{Allowance, Meter, Reading};
+
+use self::connection::Connections;
+use self::membership::Membership;
+use super::{Keys, StateDir};
+use crate::config::StoreConfig;
+
+pub struct Redis {
+    connections: Connections,
+    membership: Membership,
+    prefix: String,
+}
+
+impl Redis {
+    pub(super) fn new(
+        config: &StoreConfig,
+        keys: &Keys,
+        state: StateDir,
+    ) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            connections: Connections::new(config)?,
+            membership: Membership::new(keys, state),
+            prefix: config.key_prefix.clone(),
+        }))
+    }
+
+    fn key(&self, name: &str) -> String {
+        format!("{}:{name}", self.prefix)
+    }
+}
+
+/// A script, which starts with the server's time in microseconds and milliseconds. All replicas
+/// then count by one clock.
+macro_rules! script {
+    ($file:literal) => {{
+        static SCRIPT: std::sync::LazyLock<redis::Script> = std::sync::LazyLock::new(|| {
+            redis::Script::new(concat!(include_str!("lua/clock.lua"), include_str!($file)))
+        });
+        SCRIPT.prepare_invoke()
+    }};
+}
+use script;

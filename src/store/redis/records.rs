@@ -1,0 +1,73 @@
+//! Tables of JSON, each as a hash and two sorted sets.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use redis::ScriptInvocation;
+
+use super::{Redis, script};
+use crate::store::backend::{Backend, Expected, Revisions, Stored};
+
+/// The server does nothing else while a script runs, so long work comes in pieces.
+const PAGE: usize = 500;
+
+#[async_trait]
+impl Backend for Redis {
+    async fn read(&self, table: &str, key: &str) -> anyhow::Result<Option<String>> {
+        self.run(self.operation(table, "read").arg(key)).await
+    }
+
+    async fn swap(
+        &self,
+        table: &str,
+        key: &str,
+        expected: Expected<'_>,
+        new: Option<Stored>,
+    ) -> anyhow::Result<Option<String>> {
+        let expected = match expected {
+            Expected::Anything => "*",
+            Expected::Exactly(value) => value.unwrap_or_default(),
+        };
+        let lifetime = new.as_ref().and_then(Stored::milliseconds).map(|left| left.to_string());
+        let new = (new.map(|new| new.value).unwrap_or_default(), lifetime.unwrap_or_default());
+        self.run(self.operation(table, "swap").arg((table, key, expected)).arg(new)).await
+    }
+
+    async fn scan(&self, table: &str, prefix: &str) -> anyhow::Result<Vec<(String, Stored)>> {
+        let (mut rows, mut from) = (Vec::new(), format!("[{prefix}"));
+        loop {
+            let page: Vec<(String, Option<String>, Option<u64>)> =
+                self.run(self.operation(table, "scan").arg((&from, prefix, PAGE))).await?;
+            let next = page.get(PAGE - 1).map(|(last, ..)| format!("({last}"));
+            rows.extend(page.into_iter().filter_map(|(key, value, left)| {
+                Some((key, Stored { value: value?, lifetime: left.map(Duration::from_millis) }))
+            }));
+            let Some(next) = next else { return Ok(rows) };
+            from = next;
+        }
+    }
+
+    async fn count(&self, table: &str) -> anyhow::Result<u64> {
+        self.run(&self.operation(table, "count")).await
+    }
+
+    async fn revisions(&self) -> anyhow::Result<Revisions> {
+        self.visit(false).await
+    }
+
+    async fn sweep(&self, table: &str) -> anyhow::Result<()> {
+        while self.run::<usize>(self.operation(table, "sweep").arg(PAGE)).await? == PAGE {}
+        Ok(())
+    }
+}
+
+impl Redis {
+    fn operation(&self, table: &str, name: &str) -> ScriptInvocation<'static> {
+        let mut script = script!("lua/records.lua");
+        for part in ["values", "order", "expiries"] {
+            script.key(self.key(&format!("table:{table}:{part}")));
+        }
+        script.key(self.key("revisions")).arg(name);
+        script
+    }
+}

@@ -1,0 +1,53 @@
+//! The store of one node: an embedded database, which the gateway and the commands open side by side.
+
+mod migrations;
+mod quotas;
+mod records;
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use rusqlite::Connection;
+
+pub use quotas::Withdrawal;
+
+use super::StateDir;
+
+const FILE_NAME: &str = "state.db";
+
+#[derive(Clone)]
+pub struct Sqlite(Arc<Mutex<Connection>>);
+
+impl Sqlite {
+    pub fn open(state: &StateDir) -> anyhow::Result<Self> {
+        let path = state.path().join(FILE_NAME);
+        let connection =
+            connect(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        Ok(Self(Arc::new(Mutex::new(connection))))
+    }
+
+    /// Runs `work` on a thread that may block.
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let connection = self.0.clone();
+        Ok(tokio::task::spawn_blocking(move || work(&mut connection.lock())).await??)
+    }
+}
+
+fn connect(path: &Path) -> anyhow::Result<Connection> {
+    // SQLite gives its journal the mode of this file.
+    File::options().append(true).create(true).mode(0o600).open(path)?;
+    let mut connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.pragma_update(None, "journal_mode", "wal")?;
+    connection.pragma_update(None, "synchronous", "full")?;
+    migrations::run(&mut connection)?;
+    Ok(connection)
+}

@@ -1,0 +1,159 @@
+//! One suite for both stores. It needs `valkey-server` on `PATH`.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use super::redis::Redis;
+use super::sqlite::Sqlite;
+use super::{Database, Edit, Engine, Keys, StateDir, Table};
+use crate::config::StoreConfig;
+
+const NOTES: Table<String> = Table::new("notes");
+const NUMBERS: Table<u32> = Table::new("numbers");
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A store, and two processes' views of it.
+struct Store {
+    one: Database,
+    other: Database,
+    _server: Option<Child>,
+    _folder: TempDir,
+}
+
+impl Store {
+    async fn sqlite() -> Self {
+        let folder = TempDir::new().unwrap();
+        let state = StateDir::open(folder.path().into()).unwrap();
+        let open = || Database::on(Engine::Sqlite(Sqlite::open(&state).unwrap()));
+        Self { one: open(), other: open(), _server: None, _folder: folder }
+    }
+
+    async fn redis() -> Self {
+        let folder = TempDir::new().unwrap();
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let server = Command::new("valkey-server")
+            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--logfile", "log"])
+            .current_dir(folder.path())
+            .kill_on_drop(true)
+            .spawn()
+            .expect("valkey-server is not on PATH; the README says how to get it");
+        let config = format!("{{redis_url: 'redis://127.0.0.1:{port}', timeout: 30s}}");
+        let config: StoreConfig = serde_saphyr::from_str(&config).unwrap();
+        let (keys, state) =
+            (Keys::new(&["s".repeat(32).into()]), StateDir::open(folder.path().into()).unwrap());
+        let open =
+            || Database::on(Engine::Redis(Redis::new(&config, &keys, state.clone()).unwrap()));
+        let (one, other) = (open(), open());
+        eventually(async || one.count(&NOTES).await.is_ok()).await;
+        Self { one, other, _server: Some(server), _folder: folder }
+    }
+}
+
+async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !holds().await {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(PATIENCE, wait).await.expect("it never came to hold");
+}
+
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        on_both!(@sqlite $($test)*);
+        on_both!(@redis $($test)*);
+    };
+    (@$store:ident $($test:ident)*) => {
+        mod $store {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(&super::Store::$store().await).await;
+            })*
+        }
+    };
+}
+
+on_both!(
+    any_text_comes_back_as_it_was_stored,
+    one_of_many_adds_a_key_and_one_takes_it,
+    updates_at_once_lose_nothing,
+    a_list_is_whole_ordered_and_held_to_its_prefix,
+    what_has_expired_is_gone,
+    a_write_by_another_process_is_announced,
+);
+
+async fn any_text_comes_back_as_it_was_stored(Store { one, other, .. }: &Store) {
+    for text in ["", "*", "a b", "%_", "[x]", "é\u{10ffff}", "nul\0", "line\r\nQUIT\r\n", "';--"] {
+        assert_eq!(other.get(&NOTES, text).await.unwrap(), None);
+        one.put(&NOTES, text, &text.into(), None).await.unwrap();
+        assert_eq!(other.get(&NOTES, text).await.unwrap().as_deref(), Some(text));
+        assert_eq!(other.list(&NOTES, text).await.unwrap(), [(text.into(), text.into())]);
+        assert_eq!(other.get(&NUMBERS, text).await.unwrap(), None);
+    }
+}
+
+async fn one_of_many_adds_a_key_and_one_takes_it(Store { one, other, .. }: &Store) {
+    let all = || [one, other].into_iter().cycle().zip(0..20);
+    let add =
+        async |(store, number): (&Database, u32)| store.add(&NUMBERS, "k", &number, None).await;
+    let added = join_all(all().map(add)).await;
+    let winners: Vec<_> = (0..).zip(added).filter(|(_, won)| *won.as_ref().unwrap()).collect();
+    assert_eq!(winners.len(), 1);
+    let taken = join_all(all().map(|(store, _)| store.take(&NUMBERS, "k"))).await;
+    assert_eq!(taken.into_iter().filter_map(Result::unwrap).collect::<Vec<_>>(), [winners[0].0]);
+}
+
+async fn updates_at_once_lose_nothing(Store { one, other, .. }: &Store) {
+    let raise = |held: Option<u32>| (Edit::Put(held.unwrap_or(0) + 1, None), held.unwrap_or(0));
+    let all = [one, other].into_iter().cycle().take(40).map(|it| it.update(&NUMBERS, "k", raise));
+    let mut seen: Vec<_> = join_all(all).await.into_iter().map(Result::unwrap).collect();
+    seen.sort_unstable();
+    assert_eq!(seen, (0..40).collect::<Vec<_>>());
+    assert_eq!(one.update(&NUMBERS, "k", |held| (Edit::Keep, held)).await.unwrap(), Some(40));
+    assert_eq!(one.update(&NUMBERS, "k", |held| (Edit::Remove, held)).await.unwrap(), Some(40));
+    assert_eq!(other.count(&NUMBERS).await.unwrap(), 0);
+}
+
+async fn a_list_is_whole_ordered_and_held_to_its_prefix(Store { one, other, .. }: &Store) {
+    let wanted: Vec<_> = (0..520).map(|number| (format!("b/{number:03}"), number)).collect();
+    for (key, number) in wanted.iter().rev().chain(&[("b".into(), 0), ("b0".into(), 0)]) {
+        one.put(&NUMBERS, key, number, None).await.unwrap();
+    }
+    assert_eq!(other.list(&NUMBERS, "b/").await.unwrap(), wanted);
+    assert_eq!(other.count(&NUMBERS).await.unwrap(), 522);
+}
+
+async fn what_has_expired_is_gone(Store { one, other, .. }: &Store) {
+    let (brief, long) = (Some(Duration::from_millis(1)), Some(Duration::MAX));
+    for (key, lifetime) in [("renewed", brief), ("renewed", None), ("long", long), ("brief", brief)]
+    {
+        one.put(&NUMBERS, key, &1, lifetime).await.unwrap();
+    }
+    eventually(async || other.get(&NUMBERS, "brief").await.unwrap().is_none()).await;
+    for _before_and_after_a_sweep in 0..2 {
+        assert_eq!(
+            other.list(&NUMBERS, "").await.unwrap(),
+            [("long".into(), 1), ("renewed".into(), 1)]
+        );
+        assert_eq!(other.count(&NUMBERS).await.unwrap(), 2);
+        assert_eq!(other.take(&NUMBERS, "brief").await.unwrap(), None);
+        other.backend().sweep(NUMBERS.name).await.unwrap();
+    }
+    assert!(other.add(&NUMBERS, "brief", &2, None).await.unwrap());
+}
+
+async fn a_write_by_another_process_is_announced(Store { one, other, .. }: &Store) {
+    let following = tokio::spawn(other.clone().follow());
+    let (mut notes, mut numbers) = (other.changes(&NOTES), other.changes(&NUMBERS));
+    tokio::join!(notes.next(), numbers.next());
+    one.put(&NOTES, "k", &"v".into(), None).await.unwrap();
+    timeout(PATIENCE, notes.next()).await.unwrap();
+    one.take(&NOTES, "k").await.unwrap();
+    timeout(PATIENCE, notes.next()).await.unwrap();
+    assert!(futures_util::FutureExt::now_or_never(numbers.next()).is_none());
+    following.abort();
+}

@@ -1,0 +1,167 @@
+//! Typed tables. Each is declared beside its type, whose JSON is a released format.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::Database;
+use super::backend::{Expected, Stored};
+use super::database::{News, POLL};
+
+/// Each lost race means that another writer has won, so this many writers at once all get through.
+const MOST_RACES: usize = 256;
+
+pub struct Table<V> {
+    pub(super) name: &'static str,
+    value: PhantomData<fn() -> V>,
+}
+
+/// What [`Database::update`] does with a key.
+pub enum Edit<V> {
+    Keep,
+    /// With its lifetime from now on, or `None` for ever.
+    Put(V, Option<Duration>),
+    Remove,
+}
+
+/// Says when a copy of some tables is out of date.
+pub struct Changes {
+    tables: Vec<&'static str>,
+    news: watch::Receiver<News>,
+    seen: Option<u64>,
+}
+
+impl<V> Table<V> {
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, value: PhantomData }
+    }
+}
+
+impl<V: Serialize + DeserializeOwned> Table<V> {
+    fn decode(&self, value: &str) -> anyhow::Result<V> {
+        // The parser's own message could quote a token.
+        let value = serde_json::from_str(value).ok();
+        value.with_context(|| format!("an entry of `{}` in the store cannot be read", self.name))
+    }
+
+    fn encode(&self, value: &V, lifetime: Option<Duration>) -> anyhow::Result<Option<Stored>> {
+        Ok(Some(Stored { value: serde_json::to_string(value)?, lifetime }))
+    }
+}
+
+/// An error means that the store is away. A write that fails may still have happened.
+impl Database {
+    pub async fn get<V: Serialize + DeserializeOwned>(
+        &self,
+        table: &Table<V>,
+        key: &str,
+    ) -> anyhow::Result<Option<V>> {
+        let held = self.backend().read(table.name, key).await?;
+        held.map(|value| table.decode(&value)).transpose()
+    }
+
+    pub async fn put<V: Serialize + DeserializeOwned>(
+        &self,
+        table: &Table<V>,
+        key: &str,
+        value: &V,
+        lifetime: Option<Duration>,
+    ) -> anyhow::Result<()> {
+        let new = table.encode(value, lifetime)?;
+        self.backend().swap(table.name, key, Expected::Anything, new).await.map(drop)
+    }
+
+    /// Says whether the key was free. If not, nothing changes.
+    pub async fn add<V: Serialize + DeserializeOwned>(
+        &self,
+        table: &Table<V>,
+        key: &str,
+        value: &V,
+        lifetime: Option<Duration>,
+    ) -> anyhow::Result<bool> {
+        let new = table.encode(value, lifetime)?;
+        Ok(self.backend().swap(table.name, key, Expected::Exactly(None), new).await?.is_none())
+    }
+
+    /// Removes a value. Of several who try at once, one gets it.
+    pub async fn take<V: Serialize + DeserializeOwned>(
+        &self,
+        table: &Table<V>,
+        key: &str,
+    ) -> anyhow::Result<Option<V>> {
+        let held = self.backend().swap(table.name, key, Expected::Anything, None).await?;
+        held.map(|value| table.decode(&value)).transpose()
+    }
+
+    /// Changes a value atomically. `decide` runs again if another writer came first.
+    pub async fn update<V: Serialize + DeserializeOwned, R>(
+        &self,
+        table: &Table<V>,
+        key: &str,
+        mut decide: impl FnMut(Option<V>) -> (Edit<V>, R),
+    ) -> anyhow::Result<R> {
+        let mut held = self.backend().read(table.name, key).await?;
+        for _ in 0..MOST_RACES {
+            let (edit, result) = decide(held.as_ref().map(|it| table.decode(it)).transpose()?);
+            let new = match edit {
+                Edit::Keep => return Ok(result),
+                Edit::Put(value, lifetime) => table.encode(&value, lifetime)?,
+                Edit::Remove => None,
+            };
+            let expected = Expected::Exactly(held.as_deref());
+            let found = self.backend().swap(table.name, key, expected, new).await?;
+            if found == held {
+                return Ok(result);
+            }
+            held = found;
+        }
+        anyhow::bail!("too many are changing one entry of `{}` at once", table.name)
+    }
+
+    /// The entries whose keys start with `prefix`, in the order of the keys.
+    pub async fn list<V: Serialize + DeserializeOwned>(
+        &self,
+        table: &Table<V>,
+        prefix: &str,
+    ) -> anyhow::Result<Vec<(String, V)>> {
+        let rows = self.backend().scan(table.name, prefix).await?;
+        rows.into_iter().map(|(key, stored)| Ok((key, table.decode(&stored.value)?))).collect()
+    }
+
+    pub async fn count<V>(&self, table: &Table<V>) -> anyhow::Result<u64> {
+        self.backend().count(table.name).await
+    }
+
+    pub fn changes<V>(&self, table: &Table<V>) -> Changes {
+        Changes { tables: vec![table.name], news: self.news(), seen: None }
+    }
+}
+
+impl Changes {
+    #[must_use]
+    pub fn and<V>(mut self, table: &Table<V>) -> Self {
+        self.tables.push(table.name);
+        self
+    }
+
+    /// Resolves at once the first time, so that no write is missed. Then it resolves soon after
+    /// each write by any process, and when the store is back. Expiry is no change.
+    pub async fn next(&mut self) {
+        let Self { tables, news, seen } = self;
+        let differs = news.wait_for(|news| Some(news.stamp(tables)) != *seen).await;
+        match differs.map(|news| news.stamp(tables)).ok() {
+            Some(stamp) => *seen = Some(stamp),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// For a reader that has failed: after a pause, [`Self::next`] resolves without a change.
+    pub async fn retry(&mut self) {
+        self.seen = None;
+        tokio::time::sleep(POLL).await;
+    }
+}
