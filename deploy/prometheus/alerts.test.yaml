@@ -299,3 +299,35 @@ tests:
           - exp_labels: {severity: critical, job: a}
             exp_annotations:
               summary: Tokens cannot be checked, because their issuer does not answer.
+
+  - name: a namespace that cannot be watched fires, and a short outage does not
+    interval: 1m
+    input_series:
+      - series: tollhouse_discovery_failing_namespaces{instance="a"}
+        values: 1x20
+      - series: tollhouse_discovery_failing_namespaces{instance="b"}
+        values: 0x10 1x10
+    alert_rule_test:
+      - alertname: TollhouseDiscoveryFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: A namespace cannot be watched, so its upstreams may be out of date.
+
+  - name: a skipped Service fires once for all replicas
+    interval: 1m
+    input_series:
+      - series: tollhouse_discovery_skipped_services{job="a", instance="1"}
+        values: 1x20
+      - series: tollhouse_discovery_skipped_services{job="a", instance="2"}
+        values: 1x20
+      - series: tollhouse_discovery_skipped_services{job="b", instance="3"}
+        values: 0x20
+    alert_rule_test:
+      - alertname: TollhouseServiceSkipped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: info, job: a}
+            exp_annotations:
+              summary: A labelled Service has not become an upstream.

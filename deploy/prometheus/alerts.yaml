@@ -120,3 +120,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Tokens cannot be checked, because their issuer does not answer.
+
+      - alert: TollhouseDiscoveryFailing
+        expr: tollhouse_discovery_failing_namespaces > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A namespace cannot be watched, so its upstreams may be out of date.
+
+      - alert: TollhouseServiceSkipped
+        expr: max by (job) (tollhouse_discovery_skipped_services) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: A labelled Service has not become an upstream.

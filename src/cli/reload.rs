@@ -1,4 +1,5 @@
-//! Builds a running gateway from a configuration, and again whenever the file changes.
+//! Builds a running gateway from a configuration, and again whenever the file or what is
+//! discovered changes.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use tokio::signal::unix::Signal;
 use tokio::time::{sleep, timeout};
 
 use crate::config::{self, Config, Parts, Problem};
+use crate::discovery::{Admission, Discovery};
 use crate::edge::Edge;
 use crate::gateway::{Gateway, Role};
 use crate::identity::{Identity, Resources};
@@ -25,6 +27,10 @@ const SETTLE: Duration = Duration::from_millis(250);
 pub struct Running {
     pub edge: Arc<Edge>,
     address: SocketAddr,
+    /// The configuration without the discovered upstreams.
+    file: Arc<Config>,
+    discovery: Discovery,
+    admission: Admission,
 }
 
 impl Running {
@@ -33,20 +39,27 @@ impl Running {
         address: SocketAddr,
         tls: Option<Arc<Acceptor>>,
     ) -> anyhow::Result<Self> {
-        let gateway = Gateway::start(config.clone(), Role::Serve).await?;
+        let discovery = Discovery::start(&config).await?;
+        let admission = discovery.admit(&config, None);
+        let gateway = Gateway::start(Arc::new(admission.added_to(&config)), Role::Serve).await?;
         let resources = Resources::new(&config, address);
-        match Identity::new(&config.auth, resources, gateway.database.clone(), tls).await {
-            Ok(identity) => Ok(Self { edge: Edge::start(gateway, identity), address }),
+        let identity = Identity::open(&config, resources, gateway.database.clone(), tls).await;
+        let edge = match identity {
+            Ok(identity) => Edge::start(gateway, identity),
             Err(error) => {
                 gateway.stop().await;
-                Err(error)
+                return Err(error);
             }
-        }
+        };
+        let mut running = Self { edge, address, file: config, discovery, admission };
+        // Only now is the store open, which may know better who holds a prefix.
+        running.rediscover().await;
+        Ok(running)
     }
 
     /// Never ends.
     pub async fn follow(&mut self, path: PathBuf, mut hangups: Signal) {
-        let first = self.edge.gateway.config.clone();
+        let first = self.file.clone();
         let look = || {
             let path = path.clone();
             async {
@@ -58,6 +71,7 @@ impl Running {
         let mut seen: Result<Parts, String> = Ok(first.parts.clone());
         loop {
             let is_asked = timeout(LOOK_INTERVAL, hangups.recv()).await.is_ok();
+            self.rediscover().await;
             let now = look().await;
             if !is_asked {
                 if now == seen {
@@ -97,8 +111,26 @@ impl Running {
         Ok(waiting)
     }
 
+    /// What cannot be applied now is tried again at the next look.
+    async fn rediscover(&mut self) {
+        self.discovery.refresh(&self.edge.gateway.database).await;
+        let admission = self.admit(&self.file);
+        if admission.admitted == self.admission.admitted {
+            self.admission = admission;
+        } else if let Err(error) = self.apply(self.file.clone()).await {
+            tracing::warn!("cannot apply what was discovered: {error:#}");
+        }
+        self.discovery.report(&self.admission, &self.edge.gateway.audit);
+    }
+
+    fn admit(&self, file: &Config) -> Admission {
+        self.discovery.admit(file, Some(&self.edge.gateway.catalog.snapshot()))
+    }
+
     /// Nothing takes effect until all that can fail is done.
-    async fn apply(&mut self, config: Arc<Config>) -> anyhow::Result<()> {
+    async fn apply(&mut self, file: Arc<Config>) -> anyhow::Result<()> {
+        let (watches, admission) = (self.discovery.watches_for(&file).await?, self.admit(&file));
+        let config = Arc::new(admission.added_to(&file));
         let (gateway, identity) = (&self.edge.gateway, &self.edge.identity);
         let resources = Resources::new(&config, self.address);
         let is_same = !config.parts.differ_in(&gateway.config.parts, "auth")
@@ -110,6 +142,8 @@ impl Running {
         };
         let gateway = gateway.successor(config).await?;
         self.edge = self.edge.succeed(gateway, identity);
+        self.discovery.adopt(watches);
+        (self.file, self.admission) = (file, admission);
         Ok(())
     }
 

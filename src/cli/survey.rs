@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::Failed;
 use crate::config::Config;
+use crate::discovery::Discovery;
 use crate::gateway::{Gateway, Role};
-use crate::telemetry::init_logs;
+use crate::telemetry::{Printable, init_logs};
 
 /// Calls `report` when each upstream has been listed or has failed, and leaves no child behind.
 pub fn survey<T>(
@@ -15,12 +16,39 @@ pub fn survey<T>(
     init_logs("error");
     super::runtime()?.block_on(async {
         let mut stop = super::StopSignals::new()?;
+        let mut discovery = Discovery::start(config).await?;
+        if let Some((namespace, why)) = discovery.outages().next() {
+            let why = Printable(why);
+            return Err(anyhow::anyhow!("cannot watch the namespace {namespace}: {why}").into());
+        }
         let gateway = Gateway::start(Arc::new(config.clone()), Role::Survey).await?;
+        let surveyed = async {
+            gateway.catalog.first_listings(|_| true).await;
+            report(&*with_services(&gateway, &mut discovery).await?)
+        };
         let report = tokio::select! {
-            () = gateway.catalog.first_listings(|_| true) => report(&gateway),
+            report = surveyed => report,
             () = stop.next() => Err(Failed::Check),
         };
         gateway.stop().await;
         report
     })
+}
+
+/// The gateway with the discovered upstreams too, each of them listed.
+async fn with_services(
+    gateway: &Arc<Gateway>,
+    discovery: &mut Discovery,
+) -> anyhow::Result<Arc<Gateway>> {
+    discovery.consult(&gateway.database).await?;
+    let admission = discovery.admit(&gateway.config, Some(&gateway.catalog.snapshot()));
+    for (name, why) in &admission.skipped {
+        eprintln!("warning: the Service {name} is skipped: {}", Printable(why));
+    }
+    if admission.admitted.is_empty() {
+        return Ok(gateway.clone());
+    }
+    let gateway = gateway.successor(Arc::new(admission.added_to(&gateway.config))).await?;
+    gateway.catalog.first_listings(|_| true).await;
+    Ok(gateway)
 }

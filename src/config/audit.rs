@@ -165,8 +165,7 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
         );
     }
     for (index, other) in audit.overrides.iter().enumerate() {
-        let may_match = |name: &String| other.targets.may_match_in(name);
-        if !config.upstreams.keys().any(may_match) {
+        if !other.targets.iter().any(|glob| config.may_have_target(glob)) {
             findings.warn(
                 &["audit", "overrides", &index.to_string(), "targets"],
                 "this override matches no upstream",

@@ -1,13 +1,98 @@
-//! `kubernetes`.
+//! `kubernetes`: Services that become upstreams.
+
+use std::borrow::Cow;
+use std::num::NonZeroUsize;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Config;
 use super::file::Findings;
+use super::{Config, Glob, HttpUrl, Labels, OneOrMany, Prefix, UpstreamConfig};
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct KubernetesConfig {}
+/// The one label of a discovered upstream. A Service cannot choose it, so rules can rely on it.
+const NAMESPACE_LABEL: &str = "kubernetes_namespace";
 
-pub(super) fn check(_config: &Config, _findings: &mut Findings) {}
+/// Each Service with the label `tollhouse/upstream: "true"` becomes the upstream
+/// `NAMESPACE.SERVICE`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KubernetesConfig {
+    /// The namespaces to watch. Whoever can write a Service there can offer tools.
+    pub namespaces: OneOrMany<String>,
+    /// The most Services that are taken from one namespace. Default: 100.
+    max_services: Option<NonZeroUsize>,
+}
+
+impl KubernetesConfig {
+    pub fn max_services(&self) -> usize {
+        self.max_services.map_or(100, NonZeroUsize::get)
+    }
+}
+
+impl Config {
+    pub fn watched_namespaces(&self) -> &[String] {
+        self.kubernetes.as_ref().map_or(&[], |kubernetes| &kubernetes.namespaces)
+    }
+
+    /// The upstream of this name, or else what a Service that took the name would be to a rule.
+    pub fn possible_upstream(&self, name: &str) -> Option<Cow<'_, UpstreamConfig>> {
+        if let Some(upstream) = self.upstreams.get(name) {
+            return Some(Cow::Borrowed(upstream));
+        }
+        let (namespace, service) = name.split_once('.')?;
+        let is_watched = self.watched_namespaces().iter().any(|watched| watched == namespace);
+        (is_watched && is_dns_label(service))
+            .then(|| Cow::Owned(UpstreamConfig::labelled(labels_in(namespace))))
+    }
+
+    /// Adds a discovered upstream. It has the defaults, and so no credential and no header.
+    pub fn add_service(&mut self, name: &str, url: HttpUrl, prefix: Prefix) {
+        let namespace = name.split('.').next().unwrap_or_default();
+        self.parts.add(format!("upstreams/{name}"), (url.as_str(), prefix.as_str()));
+        let upstream = UpstreamConfig::labelled(labels_in(namespace)).at(url, prefix);
+        self.upstreams.insert(name.into(), upstream);
+    }
+
+    /// Whether a target of some upstream, configured or yet to be discovered, could match.
+    pub(super) fn may_have_target(&self, glob: &Glob) -> bool {
+        let may_be_discovered = |namespace| glob.may_start_with(&format!("{namespace}."));
+        self.upstreams.keys().any(|name| glob.may_match_in(name))
+            || self.watched_namespaces().iter().any(may_be_discovered)
+    }
+
+    /// Whether some upstream, configured or yet to be discovered, has this label.
+    pub(super) fn may_have_label(&self, label: &str, value: &str) -> bool {
+        self.upstreams.values().any(|upstream| upstream.has_label(label, value))
+            || label == NAMESPACE_LABEL && self.watched_namespaces().iter().any(|it| it == value)
+    }
+}
+
+pub(super) fn check(config: &Config, findings: &mut Findings) {
+    let Some(kubernetes) = &config.kubernetes else { return };
+    if !cfg!(feature = "kubernetes") {
+        let help = "build it with the cargo feature `kubernetes`, or remove the key";
+        findings.error(&["kubernetes"], "this build of Tollhouse has no discovery", help);
+    }
+    let at = ["kubernetes", "namespaces"];
+    if kubernetes.namespaces.is_empty() {
+        findings.error(&at, "no namespace is watched", "name one, or remove `kubernetes`");
+    }
+    for (index, namespace) in kubernetes.namespaces.iter().enumerate() {
+        if !is_dns_label(namespace) {
+            let help = "name each one, in a-z, 0-9 and -; there are no globs";
+            findings.error(&at, format!("`{namespace}` is not a namespace"), help);
+        } else if kubernetes.namespaces[..index].contains(namespace) {
+            findings.error(&at, format!("`{namespace}` is listed twice"), "remove one");
+        }
+    }
+}
+
+/// How Kubernetes spells namespaces and Services: RFC 1123, in lower case.
+pub fn is_dns_label(text: &str) -> bool {
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    (1..=63).contains(&text.len()) && text.bytes().all(is_allowed) && text.trim_matches('-') == text
+}
+
+fn labels_in(namespace: &str) -> Labels {
+    [(NAMESPACE_LABEL.into(), namespace.into())].into()
+}

@@ -73,14 +73,14 @@ impl Selection<'_> {
         }
 
         for name in self.upstreams.iter().flat_map(|names| names.iter()) {
-            if !config.upstreams.contains_key(name) {
+            if config.possible_upstream(name).is_none() {
                 let message = format!("there is no upstream `{name}`");
                 findings.error(&path(&["upstreams"]), message, did_you_mean(name, upstreams()));
             }
         }
         for (key, globs) in globs {
             let globs = globs.iter().flat_map(|globs| globs.iter());
-            for glob in globs.filter(|glob| !upstreams().any(|name| glob.may_match_in(name))) {
+            for glob in globs.filter(|glob| !config.may_have_target(glob)) {
                 let message = format!("`{glob}` matches no target of any upstream");
                 findings.error(
                     &path(&[key]),
@@ -90,8 +90,7 @@ impl Selection<'_> {
             }
         }
         for (label, values) in self.labels.iter().flatten() {
-            let is_used = |value| config.upstreams.values().any(|it| it.has_label(label, value));
-            if !values.iter().any(|value| is_used(value)) {
+            if !values.iter().any(|value| config.may_have_label(label, value)) {
                 let message = format!("nothing has the label `{label}: {}`", values.join(", "));
                 findings.warn(&path(&["labels"]), message, "set labels on an upstream or a tool");
             }

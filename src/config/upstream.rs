@@ -101,6 +101,14 @@ impl Default for UpstreamConfig {
 }
 
 impl UpstreamConfig {
+    pub(super) fn labelled(labels: Labels) -> Self {
+        Self { labels, ..Self::default() }
+    }
+
+    pub(super) fn at(self, url: HttpUrl, prefix: Prefix) -> Self {
+        Self { url: Some(url), prefix: Some(prefix), ..self }
+    }
+
     pub fn prefix(&self, name: &str) -> Prefix {
         self.prefix.clone().unwrap_or_else(|| Prefix::from_name(name))
     }

@@ -29,7 +29,7 @@ pub(super) fn validate(config: &Config, findings: &mut Findings) {
             "48 suits most clients",
         );
     }
-    if config.upstreams.is_empty() {
+    if config.upstreams.is_empty() && config.kubernetes.is_none() {
         findings.warn(&["upstreams"], "there are no upstreams", "add one with a url or a command");
     }
     for (name, upstream) in &config.upstreams {
@@ -155,7 +155,7 @@ fn validate_profile(config: &Config, name: &str, profile: &ProfileConfig, findin
         );
     }
     for unknown in
-        profile.upstreams.iter().flatten().filter(|name| !config.upstreams.contains_key(*name))
+        profile.upstreams.iter().flatten().filter(|name| config.possible_upstream(name).is_none())
     {
         let message = format!("there is no upstream `{unknown}`");
         findings.error(
@@ -170,7 +170,7 @@ fn validate_profile(config: &Config, name: &str, profile: &ProfileConfig, findin
         ("resources", &profile.resources),
     ] {
         let globs = globs.iter().flat_map(|globs| globs.iter());
-        for glob in globs.filter(|glob| !upstreams().any(|upstream| glob.may_match_in(upstream))) {
+        for glob in globs.filter(|glob| !config.may_have_target(glob)) {
             let message = format!("`{glob}` matches no target of any upstream");
             findings.warn(
                 &["profiles", name, key],

@@ -108,9 +108,13 @@ impl Glob {
 
     /// Whether some target `upstream/...` could match.
     pub fn may_match_in(&self, upstream: &str) -> bool {
-        let (pattern, start) = (self.0.pattern(), format!("{upstream}/"));
+        self.may_start_with(&format!("{upstream}/"))
+    }
+
+    pub fn may_start_with(&self, start: &str) -> bool {
+        let pattern = self.0.pattern();
         let mut ends = pattern.char_indices().map(|(at, c)| at + c.len_utf8());
-        ends.any(|end| WildMatch::new(&pattern[..end]).matches(&start))
+        ends.any(|end| WildMatch::new(&pattern[..end]).matches(start))
     }
 }
 

@@ -1,1 +1,156 @@
-//! Labelled Kubernetes Services become upstreams.
+//! Labelled Kubernetes Services as upstreams.
+//!
+//! A [`Watch`] for each namespace turns Services into offers. The [`Roll`] holds the last known
+//! offers, each with its seniority, and [`Admission`] says which of them join the configuration.
+
+mod admission;
+mod offer;
+mod roll;
+#[cfg(feature = "kubernetes")]
+mod service;
+#[cfg_attr(not(feature = "kubernetes"), path = "no_watch.rs")]
+mod watch;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+
+pub use self::admission::Admission;
+use self::offer::Sight;
+use self::roll::Roll;
+use self::watch::Watch;
+use crate::audit::Audit;
+use crate::catalog::Snapshot;
+use crate::config::Config;
+use crate::store::Database;
+use crate::telemetry::{METRICS, Printable};
+
+/// Many clients list only once, so a start waits this long for the API server's first answers.
+const START_PATIENCE: Duration = Duration::from_secs(10);
+/// Replicas that saw two Services in a different order agree within this time.
+const SHARE_INTERVAL: Duration = Duration::from_secs(5);
+const STORE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// It does nothing while no namespace is watched.
+#[derive(Default)]
+pub struct Discovery {
+    watches: BTreeMap<String, Arc<Watch>>,
+    /// The sights of `watches` that `roll` was last made from.
+    sights: BTreeMap<String, Sight>,
+    news: Arc<Notify>,
+    roll: Roll,
+    /// When the store was last given the roll as it is now.
+    shared_at: Option<Instant>,
+    reported: Admission,
+}
+
+/// The watches that a configuration needs. Dropping them changes nothing.
+pub struct Watches(BTreeMap<String, Arc<Watch>>);
+
+impl Discovery {
+    /// Resolves once each namespace has been listed, or has failed to be.
+    pub async fn start(config: &Config) -> anyhow::Result<Self> {
+        let mut discovery = Self::default();
+        discovery.adopt(discovery.watches_for(config).await?);
+        let deadline = Instant::now() + START_PATIENCE;
+        while discovery.watches.values().any(|watch| watch.sight().is_blank())
+            && timeout_at(deadline, discovery.news.notified()).await.is_ok()
+        {}
+        discovery.look();
+        Ok(discovery)
+    }
+
+    pub async fn watches_for(&self, config: &Config) -> anyhow::Result<Watches> {
+        let mut watches = BTreeMap::new();
+        for namespace in config.watched_namespaces() {
+            let watch = match self.watches.get(namespace) {
+                Some(watch) => watch.clone(),
+                None => Arc::new(Watch::start(namespace, self.news.clone()).await?),
+            };
+            watches.insert(namespace.clone(), watch);
+        }
+        Ok(Watches(watches))
+    }
+
+    pub fn adopt(&mut self, watches: Watches) {
+        self.watches = watches.0;
+    }
+
+    /// Takes in what the watches have seen, and agrees on seniority with the store. While the store
+    /// is away, this process's own memory serves.
+    pub async fn refresh(&mut self, database: &Database) {
+        self.look();
+        let is_due = self.shared_at.is_none_or(|then| then.elapsed() > SHARE_INTERVAL);
+        if is_due && !self.sights.is_empty() {
+            let shared = timeout(STORE_PATIENCE, self.roll.share(database, &self.sights)).await;
+            if let Ok(Ok(roll)) = shared {
+                self.roll = roll;
+            }
+            self.shared_at = Some(Instant::now());
+        }
+    }
+
+    /// As [`Self::refresh`], for a command, which leaves the store as it is.
+    pub async fn consult(&mut self, database: &Database) -> anyhow::Result<()> {
+        if !self.watches.is_empty() {
+            self.roll = self.roll.merged(&Roll::read(database).await?, &self.sights);
+        }
+        Ok(())
+    }
+
+    /// `file` has no discovered upstream. `listed` is what the running upstreams have listed.
+    pub fn admit(&self, file: &Config, listed: Option<&Snapshot>) -> Admission {
+        Admission::new(file, &self.roll, &self.sights, listed)
+    }
+
+    /// The namespaces that are not being followed, each with the reason.
+    pub fn outages(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.sights.iter().filter_map(|(namespace, sight)| {
+            let silence = sight.is_blank().then_some("the API server has not answered");
+            Some((namespace.as_str(), sight.outage.as_deref().or(silence)?))
+        })
+    }
+
+    /// Tells the log, the audit log and the metrics what is in force now.
+    pub fn report(&mut self, now: &Admission, audit: &Audit) {
+        METRICS.discovered(now.admitted.len(), now.skipped.len(), self.outages().count());
+        if self.reported == *now {
+            return;
+        }
+        let before = std::mem::replace(&mut self.reported, now.clone());
+        for name in before.admitted.keys().filter(|name| !now.admitted.contains_key(*name)) {
+            tracing::info!("{name} is no longer an upstream");
+            audit.event("upstream_undiscovered", json!({"target": name}));
+        }
+        for (name, offer) in new_in(&now.admitted, &before.admitted) {
+            tracing::info!("discovered {name} at {}, with the prefix {}", offer.url, offer.prefix);
+            let details = json!({"target": name, "url": offer.url, "prefix": offer.prefix});
+            audit.event("upstream_discovered", details);
+        }
+        for (name, why) in new_in(&now.skipped, &before.skipped) {
+            tracing::warn!("the Service {name} is skipped: {}", Printable(why));
+            audit.event("service_skipped", json!({"target": name, "reason": why}));
+        }
+    }
+
+    fn look(&mut self) {
+        let sights = self.watches.iter().map(|(name, watch)| (name.clone(), watch.sight()));
+        let sights = sights.collect();
+        if sights != self.sights {
+            self.sights = sights;
+            self.roll = self.roll.merged(&Roll::default(), &self.sights);
+            self.shared_at = None;
+        }
+    }
+}
+
+fn new_in<'a, T: PartialEq>(
+    now: &'a BTreeMap<String, T>,
+    before: &BTreeMap<String, T>,
+) -> impl Iterator<Item = (&'a String, &'a T)> {
+    now.iter().filter(|(name, value)| before.get(*name) != Some(value))
+}

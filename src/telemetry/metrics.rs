@@ -36,6 +36,7 @@ pub struct Metrics {
     reload_succeeded: IntGauge,
     loaded_at: Gauge,
     needs_restart: IntGauge,
+    discovery: [IntGauge; 3],
 }
 
 /// Counts as an open stream until it is dropped.
@@ -91,6 +92,17 @@ impl Metrics {
                 "tollhouse_config_restart_required",
                 "Whether the file has a change that only a restart applies.",
             )?,
+            discovery: [
+                new.gauge("tollhouse_discovery_upstreams", "Services that are upstreams.")?,
+                new.gauge(
+                    "tollhouse_discovery_skipped_services",
+                    "Labelled Services that are not upstreams.",
+                )?,
+                new.gauge(
+                    "tollhouse_discovery_failing_namespaces",
+                    "Namespaces that cannot be watched.",
+                )?,
+            ],
             registry: new.0,
         };
         for (counters, values) in [
@@ -144,6 +156,12 @@ impl Metrics {
     pub fn reload_rejected(&self) {
         self.reload_succeeded.set(0);
         self.reloads.with_label_values(&["rejected"]).inc();
+    }
+
+    pub fn discovered(&self, upstreams: usize, skipped: usize, failing: usize) {
+        for (gauge, count) in self.discovery.iter().zip([upstreams, skipped, failing]) {
+            gauge.set(count as i64);
+        }
     }
 
     fn loaded(&self, needs_restart: bool) {

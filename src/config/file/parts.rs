@@ -31,6 +31,13 @@ impl Parts {
         Self(parts)
     }
 
+    /// For a part that is not in the file.
+    pub fn add(&mut self, part: String, value: impl Hash) {
+        let mut hasher = DefaultHasher::new();
+        value.hash(&mut hasher);
+        self.0.insert(part, hasher.finish());
+    }
+
     pub fn get(&self, part: &str) -> Option<u64> {
         self.0.get(part).copied()
     }

@@ -1,0 +1,33 @@
+//! What a watch finds, with nothing of Kubernetes left in it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// What a Service asks for. Its fields are stored.
+#[derive(Clone, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Offer {
+    pub url: String,
+    pub prefix: String,
+    /// When the Service was created, in Unix seconds.
+    pub created: i64,
+}
+
+/// By the name that the upstream would have, each labelled Service's offer or why it makes none.
+pub type Services = BTreeMap<String, Result<Offer, String>>;
+
+/// One namespace, as far as it is known.
+#[derive(Clone, Default, PartialEq)]
+pub struct Sight {
+    /// `None` until it has been listed.
+    pub services: Option<Arc<Services>>,
+    /// Why `services` may be out of date.
+    pub outage: Option<String>,
+}
+
+impl Sight {
+    pub fn is_blank(&self) -> bool {
+        self.services.is_none() && self.outage.is_none()
+    }
+}
