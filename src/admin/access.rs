@@ -11,7 +11,7 @@ use super::Rejection;
 use crate::config::{Config, KeyDigest, Secret};
 use crate::edge::{Edge, bearer_token};
 use crate::identity::{Denied, Presented, UserId};
-use crate::store::StateDir;
+use crate::store::{Keys, StateDir};
 
 const GENERATED_TOKEN: &str = "admin-token";
 
@@ -89,8 +89,14 @@ pub fn admin_token(config: &Config) -> anyhow::Result<Secret> {
     config.admin.token.clone().map_or_else(|| generated_token(config), Ok)
 }
 
+/// In a cluster it derives from `secret`, so that every replica takes it.
 pub fn generated_token(config: &Config) -> anyhow::Result<Secret> {
-    StateDir::open(config.state_dir()?)?.secret(GENERATED_TOKEN)
+    let state = StateDir::open(config.state_dir()?)?;
+    match Keys::new(&config.secret).derive("admin token").next().filter(|_| config.store.is_some())
+    {
+        Some(derived) => state.show_secret(GENERATED_TOKEN, hex::encode(derived).into()),
+        None => state.secret(GENERATED_TOKEN),
+    }
 }
 
 pub fn generated_token_path(config: &Config) -> anyhow::Result<PathBuf> {

@@ -18,7 +18,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
-use super::routes::router;
+use super::routes::{router, waiting_router};
 use crate::config::{Address, Current};
 use crate::edge::Edge;
 
@@ -61,7 +61,16 @@ impl AdminListener {
 
     /// Never ends.
     pub async fn serve(self, current: Current<Edge>) {
-        let (router, mut open) = (router(current), Vec::<(Visitor, AbortHandle)>::new());
+        self.accept(router(current)).await;
+    }
+
+    /// Until there is a gateway: alive, and not ready. Never ends.
+    pub async fn hold(&self) {
+        self.accept(waiting_router()).await;
+    }
+
+    async fn accept(&self, router: Router) {
+        let mut open = Vec::<(Visitor, AbortHandle)>::new();
         loop {
             match self.0.accept().await {
                 Ok((stream, from)) => {

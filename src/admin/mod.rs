@@ -3,6 +3,7 @@
 
 mod access;
 mod api;
+mod backup;
 mod calls;
 mod catalog;
 pub mod court;

@@ -63,7 +63,7 @@ impl Office {
             Actor::Command => {
                 let log = CommandLog::open(&self.config)?;
                 change.await?;
-                log.record(event, details)?;
+                log.record(event, details, &self.database).await?;
             }
             Actor::Api(operator, audit) => {
                 details["by"] = json!(operator);
@@ -92,7 +92,8 @@ impl Office {
         let is_recorded = match &self.actor {
             Actor::Command => CommandLog::open(&self.config)
                 .map_err(|error| error.context("it was done, but is not on record"))?
-                .record(event, details)
+                .record(event, details, &self.database)
+                .await
                 .map(|()| true)?,
             Actor::Api(operator, audit) => {
                 details["by"] = json!(operator);

@@ -13,6 +13,7 @@ use super::link::Head;
 use super::record::timestamp;
 use super::{Checkpoint, PublicKey};
 use crate::config::{AuditConfig, Durability, Sink};
+use crate::store::RegisteredChain;
 
 /// The most that is linked before it is written.
 const LARGEST_WRITE: usize = 1 << 20;
@@ -30,6 +31,8 @@ pub struct Chain {
     /// Whether the current file holds more than checkpoints.
     has_records: bool,
     next_pruning: Instant,
+    /// Of its start, and later of its close.
+    milestone: Option<Checkpoint>,
 }
 
 /// Lines that are part of the chain, and stay here until every sink has them.
@@ -63,6 +66,7 @@ impl Chain {
             unwritten: Unwritten::default(),
             unsigned_since: None,
             next_pruning: Instant::now(),
+            milestone: None,
             config,
             key,
             folder,
@@ -74,6 +78,7 @@ impl Chain {
             chain.start_file(now)?;
         }
         chain.sign("start", now);
+        chain.milestone = chain.unwritten.checkpoints.last().cloned();
         notes.iter().for_each(|(name, details)| chain.note(name, details));
         chain.flush()?;
         Ok(chain)
@@ -81,6 +86,17 @@ impl Chain {
 
     pub fn name(&self) -> &str {
         &self.head.chain
+    }
+
+    /// What a cluster's store is told of the chain.
+    pub fn registration(&self) -> RegisteredChain {
+        RegisteredChain {
+            chain: self.name().into(),
+            host: super::host_name(),
+            checkpoint: self.milestone.as_ref().map(Checkpoint::to_string).unwrap_or_default(),
+            is_closed: self.milestone.as_ref().is_some_and(|last| last.reason == "stop"),
+            seen: Utc::now().timestamp(),
+        }
     }
 
     /// Writes finished drafts, each with a line break after it. After a failure, `drafts` is what
@@ -129,7 +145,9 @@ impl Chain {
     pub fn close(&mut self) -> io::Result<()> {
         self.flush()?;
         self.sign("stop", Utc::now());
+        let stop = self.unwritten.checkpoints.last().cloned();
         self.flush()?;
+        self.milestone = stop;
         self.folder.as_ref().map_or(Ok(()), Folder::sync)
     }
 

@@ -1,28 +1,34 @@
 //! The way into the log for a command that changes something.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::chain::Chain;
 use super::open_chain;
 use crate::config::{Config, Sink};
-use crate::store::{Keys, StateDir};
+use crate::store::{Database, Keys, StateDir};
 
 /// Commands have chains of their own, so they need no running gateway, and never hold one up.
-pub struct CommandLog(Option<Chain>);
+pub struct CommandLog {
+    chain: Option<Chain>,
+    retention: Option<Duration>,
+}
 
 impl CommandLog {
     /// Open it before an action that grants access, so that none is granted off the record, and
     /// after one that takes access away, which a broken log must not prevent.
     pub fn open(config: &Config) -> anyhow::Result<Self> {
+        let retention = config.audit.retention.map(|period| period.0);
         if !config.audit.enabled {
-            return Ok(Self(None));
+            return Ok(Self { chain: None, retention });
         }
         let keys = Keys::load(&config.secret, &StateDir::open(config.state_dir()?)?)?;
         // A command's standard output belongs to the person who runs it.
         let mut audit = config.audit.clone();
         audit.sink = Sink::Files;
-        Ok(Self(Some(open_chain(config, audit, &keys, "commands")?.0)))
+        Ok(Self { chain: Some(open_chain(config, audit, &keys, "commands")?.0), retention })
     }
 
     /// Who runs this command, as its environment claims.
@@ -31,11 +37,18 @@ impl CommandLog {
     }
 
     /// `details` is an object. Who ran the command is added to it, as far as the system knows.
-    pub fn record(self, name: &'static str, mut details: Value) -> anyhow::Result<()> {
-        let Some(mut chain) = self.0 else { return Ok(()) };
+    pub async fn record(
+        self,
+        name: &'static str,
+        mut details: Value,
+        database: &Database,
+    ) -> anyhow::Result<()> {
+        let Some(mut chain) = self.chain else { return Ok(()) };
         details["by"] = json!({"uid": rustix::process::getuid().as_raw(), "login": Self::login()});
         chain.note(name, &details);
         let written = chain.tend().and_then(|()| chain.close());
-        written.context("it was done, but the audit log cannot be written")
+        written.context("it was done, but the audit log cannot be written")?;
+        let registered = database.register_chain(&chain.registration(), self.retention).await;
+        registered.context("it was done and recorded, but the store does not know of the record")
     }
 }

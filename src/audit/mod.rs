@@ -43,7 +43,7 @@ use self::queue::{Backlog, Queue};
 use crate::config::{Arguments, AuditConfig, Config, OnFailure};
 use crate::mask;
 use crate::mcp::Json;
-use crate::store::Keys;
+use crate::store::{Database, Keys, RegisteredChain};
 
 /// Keyed digests are cut to this many bytes.
 const DIGEST_SIZE: usize = 16;
@@ -64,7 +64,8 @@ pub struct Log {
     /// Refusals pass no limit, so only this many have their arguments kept.
     refusals: DefaultDirectRateLimiter,
     queue: Arc<Queue>,
-    closed: Arc<SetOnce<()>>,
+    started: RegisteredChain,
+    closed: Arc<SetOnce<RegisteredChain>>,
 }
 
 impl Audit {
@@ -98,6 +99,14 @@ impl Audit {
         log.commit(event(name, &details)).await
     }
 
+    /// Tells a cluster's store that the chain has started, or by now closed.
+    pub async fn register(&self, database: &Database) -> anyhow::Result<()> {
+        let Some(log) = &self.log else { return Ok(()) };
+        let latest = log.closed.get().unwrap_or(&log.started).clone();
+        let chain = RegisteredChain { seen: chrono::Utc::now().timestamp(), ..latest };
+        database.register_chain(&chain, log.config.retention.map(|period| period.0)).await
+    }
+
     /// Writes what is still queued, and signs it.
     pub async fn close(&self) {
         if let Some(log) = &self.log {
@@ -118,18 +127,18 @@ impl Log {
         let (mut chain, key) = open_chain(config, config.audit.clone(), keys, "gateway")?;
         tracing::info!("audit chain {}, signed with the public key {key}", chain.name());
         let (version, key) = (env!("CARGO_PKG_VERSION"), key.to_string());
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
-        let host = host.as_deref().map(str::trim);
+        let host = host_name();
         chain.note("gateway_started", &json!({"version": version, "host": host, "key": key}));
         chain.note("config_loaded", &json!({"config_hash": config_hash}));
         chain.tend().context("cannot write the audit log")?;
 
         let (queue, closed) = (Queue::new(config.audit.write_timeout.0), Arc::new(SetOnce::new()));
+        let started = chain.registration();
         let write = {
             let (queue, closed) = (queue.clone(), closed.clone());
             move || {
-                writer::run(&queue, chain);
-                closed.set(()).ok();
+                writer::run(&queue, &mut chain);
+                closed.set(chain.registration()).ok();
             }
         };
         std::thread::Builder::new().name("audit".into()).spawn(write)?;
@@ -138,6 +147,7 @@ impl Log {
             digest_key,
             refusals: DefaultDirectRateLimiter::direct(REFUSALS),
             queue,
+            started,
             closed,
         })
     }
@@ -150,6 +160,10 @@ impl Log {
     /// Waits until a call's record is written, and says whether the call may go on.
     pub async fn commit(&self, draft: Draft) -> bool {
         self.queue.commit(&draft.finish()).await || self.config.on_failure == OnFailure::Continue
+    }
+
+    pub fn chain_name(&self) -> &str {
+        &self.started.chain
     }
 
     pub fn backlog(&self) -> Backlog {
@@ -217,6 +231,10 @@ fn open_chain(
         )
     })?;
     Ok((chain, public))
+}
+
+fn host_name() -> Option<String> {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().into())
 }
 
 /// Details may quote a stranger, so they are masked and bounded as arguments are.

@@ -8,6 +8,8 @@ use serde::Serialize;
 
 use super::link::{Head, Link};
 use super::{Checkpoint, Line, PublicKey};
+use crate::store::RegisteredChain;
+use crate::telemetry::Printable;
 
 const MOST_FAULTS: usize = 100;
 const MOST_CHAINS: usize = 100_000;
@@ -18,6 +20,8 @@ pub struct Verifier {
     is_partial: bool,
     /// Checkpoints that were kept elsewhere, by chain and place.
     witnesses: BTreeMap<(String, u64), Head>,
+    /// Of the chains that are registered.
+    hosts: BTreeMap<String, String>,
     chains: BTreeMap<String, Progress>,
     report: Report,
 }
@@ -65,8 +69,8 @@ struct Progress {
 
 impl Verifier {
     pub fn new(keys: Vec<PublicKey>, is_partial: bool) -> Self {
-        let (witnesses, chains, report) = Default::default();
-        Self { keys, is_partial, witnesses, chains, report }
+        let (witnesses, hosts, chains, report) = Default::default();
+        Self { keys, is_partial, witnesses, hosts, chains, report }
     }
 
     /// Demands that the log holds these checkpoints. Call it before [`Self::check`].
@@ -80,6 +84,20 @@ impl Verifier {
         } else if unsigned > 0 {
             let note = format!("given checkpoints that none of the keys has signed: {unsigned}");
             self.report.notes.push(note);
+        }
+    }
+
+    /// Demands that the log holds each chain that a cluster has registered, from its start to any close.
+    pub fn expect_registered(&mut self, chains: &[RegisteredChain]) {
+        for RegisteredChain { chain, host, checkpoint, .. } in chains {
+            if Checkpoint::find(checkpoint)
+                .is_some_and(|it| it.chain == *chain && self.witness(&it))
+            {
+                self.hosts.insert(chain.clone(), host.clone().unwrap_or("an unknown host".into()));
+            } else {
+                let message = "the store knows of the chain, but by a checkpoint that none of the keys has signed";
+                self.report.fault(Some((chain, 1)), None, message);
+            }
         }
     }
 
@@ -144,7 +162,12 @@ impl Verifier {
         for (chain, seq) in witnessed {
             let message = match self.chains.get(&chain).map(|progress| progress.summary.last) {
                 None if self.is_partial => continue,
-                None => "the whole chain is missing, though a given checkpoint is of it".into(),
+                None => match self.hosts.get(&chain) {
+                    Some(host) => {
+                        format!("the whole chain is missing; {} wrote it", Printable(host))
+                    }
+                    None => "the whole chain is missing, though a given checkpoint is of it".into(),
+                },
                 Some(last) if last < seq => {
                     format!("the tail is cut off: the chain ends at record {last}")
                 }

@@ -13,12 +13,12 @@ const TICK: Duration = Duration::from_millis(250);
 /// A larger buffer is not kept between batches.
 const LARGEST_SPARE: usize = 1 << 20;
 
-pub fn run(queue: &Queue, mut chain: Chain) {
+pub fn run(queue: &Queue, chain: &mut Chain) {
     let (mut spare, mut tended) = (Vec::new(), Instant::now());
     loop {
         let Batch { mut drafts, receipt, lost, is_last } = queue.take(spare, TICK);
         let mut rest = drafts.as_slice();
-        if !persist(queue, &receipt, &mut chain, |chain| chain.write(&mut rest)) {
+        if !persist(queue, &receipt, chain, |chain| chain.write(&mut rest)) {
             return;
         }
         if lost > 0 {
@@ -26,11 +26,11 @@ pub fn run(queue: &Queue, mut chain: Chain) {
             chain.note("records_lost", &json!({"count": lost}));
         }
         if is_last {
-            persist(queue, &receipt, &mut chain, Chain::close);
+            persist(queue, &receipt, chain, Chain::close);
             return;
         }
         if tended.elapsed() >= TICK {
-            persist(queue, &Receipt::default(), &mut chain, Chain::tend);
+            persist(queue, &Receipt::default(), chain, Chain::tend);
             tended = Instant::now();
         }
         drafts.clear();

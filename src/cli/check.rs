@@ -12,6 +12,8 @@ use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::mcp::{Era, Kind};
 use crate::net::Acceptor;
+use crate::store::Database;
+use crate::store::redis::Fitness;
 use crate::telemetry::Printable;
 use crate::upstream::Upstream;
 
@@ -22,7 +24,7 @@ const MANY_TOOLS: usize = 100;
 pub struct Check {
     #[command(flatten)]
     file: ConfigFile,
-    /// Also connect to each upstream, and list it
+    /// Also connect to the store, and list each upstream
     #[arg(long)]
     connect: bool,
     /// Accept variables, secret files and commands that are not there, as in CI
@@ -41,6 +43,8 @@ struct Report {
     ok: bool,
     errors: Vec<String>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    store: Option<Fitness>,
     upstreams: Vec<UpstreamReport>,
 }
 
@@ -101,13 +105,23 @@ impl Check {
             ..Report::default()
         };
         if self.connect {
+            if loaded.config.store.is_some()
+                && let Some(redis) = Database::open(&loaded.config)?.redis()
+            {
+                report.store = Some(super::runtime()?.block_on(redis.fitness()));
+            }
+            // The upstreams are worth a look whatever the state of the store.
+            if report.store.as_ref().is_some_and(|store| !store.errors.is_empty()) {
+                loaded.config.store = None;
+            }
             // The report is about whole endpoints, and not about what one caller sees of them.
             loaded.config.policy = None;
             survey::survey(&loaded.config, |gateway| {
                 report.add_upstreams(&loaded.config, gateway)
             })?;
         }
-        report.ok = report.upstreams.iter().all(|upstream| upstream.ok);
+        report.ok = report.upstreams.iter().all(|upstream| upstream.ok)
+            && report.store.iter().all(|store| store.errors.is_empty());
         if self.json {
             output::json(&report);
         } else {
@@ -134,6 +148,11 @@ impl Check {
             self.file.config.display(),
             if count == 1 { "" } else { "s" }
         );
+        if let Some(Fitness { server, errors, warnings }) = &report.store {
+            server.iter().for_each(|server| say!("store: {}", Printable(server)));
+            errors.iter().for_each(|error| say!("store: cannot be used: {}", Printable(error)));
+            warnings.iter().for_each(|warning| eprintln!("warning: store: {warning}"));
+        }
         if self.connect {
             say!("");
             let titles = [

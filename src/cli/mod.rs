@@ -8,6 +8,7 @@ mod policy;
 mod reload;
 mod serve;
 mod server;
+mod store;
 mod survey;
 mod token;
 mod tools;
@@ -46,6 +47,8 @@ enum Command {
     Policy(policy::Policy),
     /// Verify, search and export the audit log
     Audit(audit::Audit),
+    /// Back the store up, restore it, or move it into a cluster
+    Store(store::Store),
     /// Print the JSON Schema of the configuration
     Schema,
     /// Print a shell's completion script
@@ -78,6 +81,7 @@ pub fn run() -> ExitCode {
         Command::Upstreams(upstreams) => upstreams.run(),
         Command::Policy(policy) => policy.run(),
         Command::Audit(audit) => audit.run(),
+        Command::Store(store) => store.run(),
         Command::Schema => {
             output::json(&schemars::schema_for!(Config));
             Ok(())

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::output;
 use super::reload::Running;
@@ -20,7 +21,11 @@ use crate::edge::Listener;
 use crate::identity::Resources;
 use crate::mcp::{Revision, meta};
 use crate::net::Acceptor;
-use crate::telemetry::{Otlp, flush_logs, init_server_logs, logs_are_json};
+use crate::store::Database;
+use crate::store::redis::Fitness;
+use crate::telemetry::{Otlp, Printable, flush_logs, init_server_logs, logs_are_json};
+
+const JOIN_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Serve {
@@ -62,8 +67,6 @@ impl Serve {
 async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
     let (mut stop, hangups) = (StopSignals::new()?, signal(SignalKind::hangup())?);
     let tls = config.tls.as_ref().map(Acceptor::load).transpose()?;
-    let listener = Listener::bind(&config, tls.clone())?;
-    let address = listener.address()?;
     let admin = match config.admin.listen {
         Some(address) => {
             // Also beside a configured token, which a reload may take away.
@@ -73,6 +76,13 @@ async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
         None => None,
     };
     let admin_address = admin.as_ref().map(AdminListener::address).transpose()?;
+    tokio::select! {
+        joined = join_cluster(&config) => joined?,
+        Some(()) = OptionFuture::from(admin.as_ref().map(AdminListener::hold)) => {}
+        () = stop.next() => return Ok(()),
+    }
+    let listener = Listener::bind(&config, tls.clone())?;
+    let address = listener.address()?;
     let mut running = Running::start(config.clone(), address, tls).await?;
     let workers = listener.start_workers(&running.edge)?;
     if let Some(admin) = admin {
@@ -109,6 +119,22 @@ async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
     Ok(())
 }
 
+/// A replica that has never heard of the revocations must serve nobody, so it waits for the store.
+async fn join_cluster(config: &Config) -> anyhow::Result<()> {
+    let database = Database::open(config)?;
+    let Some(redis) = database.redis() else { return Ok(()) };
+    let mut reported = String::new();
+    while let Err(error) = redis.join().await {
+        if std::mem::replace(&mut reported, format!("{error:#}")) != reported {
+            tracing::error!("waiting for the store: {}", Printable(&reported));
+        }
+        sleep(JOIN_INTERVAL).await;
+    }
+    let Fitness { errors, warnings, .. } = redis.fitness().await;
+    errors.iter().chain(&warnings).for_each(|flaw| tracing::warn!("store: {}", Printable(flaw)));
+    Ok(())
+}
+
 fn welcome(config: &Config, resources: &Resources, admin: Option<SocketAddr>) {
     let (url, version) = (resources.url(""), Revision::MODERN.name());
     let keys = json!({meta::PROTOCOL_VERSION: version, meta::CLIENT_CAPABILITIES: {}});
@@ -138,7 +164,7 @@ fn welcome(config: &Config, resources: &Resources, admin: Option<SocketAddr>) {
     );
     let mut entry = json!({"type": "http", "url": url});
     // With an issuer, the client finds out by itself where to sign in.
-    if options.contains("$TOKEN") && config.auth.issuers.is_empty() {
+    if options.contains("$TOKEN") && !config.auth.has_oauth() {
         entry["headers"] = json!({"Authorization": "Bearer YOUR_KEY"});
     }
     say!("\nConnect a client, such as Claude Code (.mcp.json) or Cursor (mcp.json):");
@@ -150,7 +176,7 @@ fn curl_credentials(config: &Config) -> (&'static str, &'static str) {
     const BEARER: &str = r#" -H "Authorization: Bearer $TOKEN""#;
     const CERTIFICATE: &str = r#" --cert "$CERT" --key "$KEY""#;
     let auth = &config.auth;
-    let takes_tokens = !auth.issuers.is_empty() || auth.api_keys.is_some();
+    let takes_tokens = auth.takes_tokens();
     let needs_certificate = config.tls.as_ref().is_some_and(|tls| tls.require_client_cert);
     if !needs_certificate && (!auth.is_on() || auth.danger_allow_anonymous) {
         ("", "")

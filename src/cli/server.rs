@@ -95,6 +95,7 @@ impl ServerOptions {
         let config = file.load(Options::default())?.config;
         match &config.admin.token {
             Some(token) => Ok(token.expose().into()),
+            None if config.store.is_some() => Ok(admin::generated_token(&config)?.expose().into()),
             None => Ok(read(&admin::generated_token_path(&config)?).context(help)?),
         }
     }

@@ -11,6 +11,7 @@ mod limit;
 mod listening;
 mod lists;
 mod measure;
+mod membership;
 mod outcome;
 mod parking;
 mod path;
@@ -121,7 +122,10 @@ impl Gateway {
         });
         gateway.current.set(&gateway);
         gateway.host.spawn(gateway.database.clone().follow());
-        gateway.host.spawn(bookkeeping);
+        if let Role::Serve = role {
+            gateway.host.spawn(bookkeeping);
+            gateway.host.spawn(membership::keep(gateway.database.clone(), gateway.audit.clone()));
+        }
         gateway
             .host
             .spawn(switches::follow(gateway.current.clone(), gateway.database.switch_changes()));
@@ -159,6 +163,9 @@ impl Gateway {
         self.host.stop().await;
         self.limits.close().await;
         self.audit.close().await;
+        if let Err(error) = self.audit.register(&self.database).await {
+            tracing::warn!("the store was not told that the audit chain is closed: {error:#}");
+        }
     }
 
     /// The empty name is the whole catalog.

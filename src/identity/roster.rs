@@ -88,6 +88,11 @@ impl Roster {
         self.suspensions.get(user)
     }
 
+    /// Those who are suspended now.
+    pub fn suspended(&self) -> impl Iterator<Item = (&String, &Suspension)> {
+        self.suspensions.iter().filter(|(_, suspension)| suspension.resumed.is_none())
+    }
+
     pub fn state(&self, key: &ApiKey) -> KeyState {
         match self.user_id(&key.user).ok().and_then(|user| self.suspension(&user)) {
             _ if key.revoked.is_some() => KeyState::Revoked,

@@ -11,8 +11,8 @@ use crate::config::KeyDigest;
 /// By the digest in hexadecimal.
 const API_KEYS: Table<ApiKey> = Table::new("api_keys");
 /// A key in the configuration counts as issued when it is first seen.
-const CONFIGURED_KEYS: Table<i64> = Table::new("configured_keys");
-const SUSPENSIONS: Table<Suspension> = Table::new("suspensions");
+pub(super) const CONFIGURED_KEYS: Table<i64> = Table::new("configured_keys");
+pub(super) const SUSPENSIONS: Table<Suspension> = Table::new("suspensions");
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct ApiKey {

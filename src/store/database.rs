@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::backend::{Backend, Revisions};
+use super::keepsake::Keepsake;
 use super::redis::Redis;
 use super::sqlite::Sqlite;
 use super::{Keys, StateDir};
@@ -74,9 +75,9 @@ impl Database {
 
     /// Feeds [`super::Changes`], and notices when the store goes and comes back. It never ends.
     pub async fn follow(self) {
-        let mut swept = Instant::now();
+        let (mut swept, mut keepsake) = (Instant::now(), Keepsake::default());
         loop {
-            self.hear(self.backend().revisions().await);
+            self.hear(self.ask(&mut keepsake).await);
             if swept.elapsed() > SWEEP_INTERVAL {
                 swept = Instant::now();
                 let tables: Vec<_> = self.news.borrow().revisions.keys().cloned().collect();
@@ -86,6 +87,14 @@ impl Database {
             }
             tokio::time::sleep(POLL).await;
         }
+    }
+
+    async fn ask(&self, keepsake: &mut Keepsake) -> anyhow::Result<Revisions> {
+        let revisions = self.backend().revisions().await?;
+        if let Some(redis) = self.redis() {
+            keepsake.keep_up(self.backend(), redis.store_id(), &revisions).await?;
+        }
+        Ok(revisions)
     }
 
     fn hear(&self, answer: anyhow::Result<Revisions>) {

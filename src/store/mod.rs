@@ -2,8 +2,10 @@
 
 mod backend;
 mod backup;
+mod chains;
 pub mod credentials;
 mod database;
+mod keepsake;
 mod keys;
 pub mod redis;
 mod seal;
@@ -14,7 +16,8 @@ mod suite;
 pub mod switches;
 mod table;
 
-pub use backup::{Backup, Spent};
+pub use backup::{Backup, Restored, Spent};
+pub use chains::RegisteredChain;
 pub use database::{Database, Engine};
 pub use keys::{Keys, random};
 pub use seal::{Purpose, Sealer};

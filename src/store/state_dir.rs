@@ -44,6 +44,18 @@ impl StateDir {
         Ok(text.trim().to_owned().into())
     }
 
+    /// Makes the file `name` hold a secret, for an operator to read.
+    pub fn show_secret(&self, name: &str, secret: Secret) -> anyhow::Result<Secret> {
+        let (path, text) = (self.0.join(name), format!("{}\n", secret.expose()));
+        if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
+            let file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
+            let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(secret)
+    }
+
     /// The folder behind `{user_dir}`: one for each upstream and user.
     pub fn user_dir(
         &self,

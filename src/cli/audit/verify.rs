@@ -10,6 +10,8 @@ use super::{Source, progress_bar, public_keys};
 use crate::audit::{Checkpoint, PublicKey, Report, Verifier};
 use crate::cli::Failed;
 use crate::cli::output::{self, say};
+use crate::config::Options;
+use crate::store::{Database, RegisteredChain};
 use crate::telemetry::Printable;
 
 #[derive(Args)]
@@ -25,6 +27,9 @@ pub struct Verify {
     /// Accept an excerpt, whose chains start later than they did
     #[arg(long)]
     partial: bool,
+    /// In a cluster, do not ask the store which chains there must be
+    #[arg(long)]
+    no_store: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -41,6 +46,7 @@ impl Verify {
         for given in &self.checkpoint {
             verifier.expect(&read_checkpoints(given)?);
         }
+        verifier.expect_registered(&self.registered()?);
         let reader = self.source.open()?;
         let bar = progress_bar(&reader);
         for line in reader {
@@ -57,6 +63,22 @@ impl Verify {
             print(&report);
         }
         if report.ok { Ok(()) } else { Err(Failed::Check) }
+    }
+
+    /// An auditor who gives the key and the log needs no configuration.
+    fn registered(&self) -> Result<Vec<RegisteredChain>, Failed> {
+        let file = &self.source.file;
+        let is_apart = !self.key.is_empty() && !self.source.paths.is_empty();
+        if self.no_store || is_apart {
+            return Ok(Vec::new());
+        }
+        let config = file.load(Options::default())?.config;
+        if config.store.is_none() {
+            return Ok(Vec::new());
+        }
+        let chains = crate::cli::runtime()?.block_on(Database::open(&config)?.chains());
+        Ok(chains
+            .context("cannot learn which chains there are; --no-store verifies without that")?)
     }
 }
 

@@ -51,6 +51,11 @@ impl Redis {
         self.membership.standing.lock().emptied_at
     }
 
+    /// It differs after the store was emptied.
+    pub(in crate::store) fn store_id(&self) -> String {
+        self.membership.standing.lock().store_id.clone()
+    }
+
     /// Whether the store is of other keys, or of a later format.
     pub fn is_stranger(&self) -> bool {
         self.membership.standing.lock().is_stranger

@@ -3,12 +3,14 @@
 //! Whatever must be atomic is a Lua script, so it is also one round trip.
 
 mod connection;
+mod fitness;
 mod membership;
 mod meters;
 mod records;
 
 use std::sync::Arc;
 
+pub use fitness::Fitness;
 pub use meters::{Allowance, Meter, Reading};
 
 use self::connection::Connections;

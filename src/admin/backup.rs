@@ -1,0 +1,25 @@
+//! Backing the store up, and restoring it.
+
+use serde_json::json;
+
+use super::{Office, Rejection};
+use crate::store::{Backup, Keys, Restored, StateDir};
+
+impl Office {
+    pub fn own_keys(&self) -> anyhow::Result<Keys> {
+        Keys::load(&self.config.secret, &StateDir::open(self.config.state_dir()?)?)
+    }
+
+    pub async fn backup(&self) -> anyhow::Result<Backup> {
+        self.database.backup(&self.own_keys()?).await
+    }
+
+    pub async fn restore(&self, backup: Backup, overwrite: bool) -> Result<Restored, Rejection> {
+        let details = json!({"entries": backup.len(), "overwrite": overwrite});
+        let mut restored = Restored::default();
+        let restore =
+            async { self.database.restore(backup, overwrite).await.map(|it| restored = it) };
+        self.grant("store_restored", details, restore).await?;
+        Ok(restored)
+    }
+}

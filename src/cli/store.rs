@@ -1,0 +1,121 @@
+//! `tollhouse store`.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::output::{self, say};
+use super::{ConfigFile, Failed};
+use crate::admin::Office;
+use crate::config::Options;
+use crate::store::{Backup, random};
+
+#[derive(Args)]
+pub struct Store {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Write all that the store holds to a file, while gateways run or not
+    Backup(Target),
+    /// Add a backup to the store, which may be of the other kind
+    Restore {
+        #[command(flatten)]
+        target: Target,
+        /// Also replace the entries that the store has; this can undo a revocation
+        #[arg(long)]
+        overwrite: bool,
+    },
+}
+
+#[derive(Args)]
+struct Target {
+    /// The backup, or - for standard output or input
+    path: PathBuf,
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Store {
+    pub fn run(self) -> Result<(), Failed> {
+        let (Action::Backup(target) | Action::Restore { target, .. }) = &self.action;
+        let office = Office::open(target.file.load(Options::default())?.config)?;
+        super::runtime()?.block_on(async {
+            match self.action {
+                Action::Backup(_) => target.back_up(&office).await,
+                Action::Restore { overwrite, .. } => target.restore(&office, overwrite).await,
+            }
+        })
+    }
+}
+
+impl Target {
+    async fn back_up(&self, office: &Office) -> Result<(), Failed> {
+        let (backup, path) = (office.backup().await?, self.path.display());
+        if self.is_standard() {
+            return Ok(backup.write(io::stdout().lock())?);
+        }
+        replace(&self.path, &backup).with_context(|| format!("cannot write {path}"))?;
+        if self.json {
+            output::json(&json!({"entries": backup.len()}));
+        } else {
+            say!(
+                "Wrote {} entries to {path}. It does not hold `secret`: keep that too.",
+                backup.len()
+            );
+        }
+        Ok(())
+    }
+
+    async fn restore(&self, office: &Office, overwrite: bool) -> Result<(), Failed> {
+        let read = || match self.is_standard() {
+            true => Backup::read(io::stdin().lock()),
+            false => Backup::read(BufReader::new(File::open(&self.path)?)),
+        };
+        let backup = read().with_context(|| format!("cannot restore {}", self.path.display()))?;
+        if !backup.opens_with(&office.own_keys()?) {
+            output::warning(
+                "the backup was made under another secret. Add that to `secret`, or its connected \
+                 accounts and sessions are lost; a generated one is in the state folder's secret-v1",
+            );
+        }
+        let restored = office.restore(backup, overwrite).await?;
+        if self.json {
+            output::json(&restored);
+        } else {
+            say!("Restored {} entries and {} quotas.", restored.entries, restored.quotas);
+            if restored.kept > 0 {
+                say!(
+                    "Kept {} entries as the store has them; --overwrite replaces those.",
+                    restored.kept
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn is_standard(&self) -> bool {
+        self.path == Path::new("-")
+    }
+}
+
+/// An earlier backup stays until the new one is whole.
+fn replace(path: &Path, backup: &Backup) -> io::Result<()> {
+    if path.metadata().is_ok_and(|about| !about.is_file()) {
+        return Err(io::Error::other("it is not an ordinary file; use - for standard output"));
+    }
+    let draft = path.with_added_extension(hex::encode(random::<8>()));
+    let file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let written = backup.write(BufWriter::new(&file)).and_then(|()| file.sync_all());
+    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+}

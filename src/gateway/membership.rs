@@ -1,0 +1,30 @@
+//! A replica's dealings with the store on its own behalf.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::audit::Audit;
+use crate::store::Database;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const REGISTER_INTERVAL: Duration = Duration::from_mins(1);
+
+/// Keeps the replica's audit chain registered, and tells of a store that was emptied. It never ends.
+pub(super) async fn keep(database: Database, audit: Arc<Audit>) {
+    let Some(redis) = database.redis() else { return };
+    let (mut reported, mut registered) = (None, None::<Instant>);
+    loop {
+        let emptied_at = redis.emptied_at();
+        if std::mem::replace(&mut reported, emptied_at) != emptied_at && emptied_at.is_some() {
+            tracing::error!("the store has lost its data; `tollhouse store restore` a backup");
+            audit.event("store_emptied", json!({"found_at": emptied_at}));
+            registered = None;
+        }
+        if registered.is_none_or(|at| at.elapsed() > REGISTER_INTERVAL) {
+            registered = audit.register(&database).await.ok().map(|()| Instant::now());
+        }
+        tokio::time::sleep(LOOK_INTERVAL).await;
+    }
+}
