@@ -2,33 +2,76 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use http::{HeaderMap, StatusCode};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Serialize, Serializer};
 
 use super::Rejection;
 use crate::config::{Config, KeyDigest, Secret};
 use crate::edge::{Edge, bearer_token};
-use crate::identity::{Denied, Presented, UserId};
+use crate::identity::{Caller, Denied, Presented};
 use crate::store::{Keys, StateDir};
 
 const GENERATED_TOKEN: &str = "admin-token";
 
+/// What an operation takes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
+    /// The operation itself checks who may decide what.
+    Approve,
     Read,
     Change,
 }
 
-/// Someone who was let in, as the audit log names them.
+/// Each may do all that those before it may.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Approver,
+    Auditor,
+    Admin,
+}
+
+/// Someone who was let in. It serialises as the audit log names them.
 #[derive(Clone, Serialize)]
 pub struct Operator {
     /// `admin_token` or `group`.
     via: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    user: Option<UserId>,
-    address: IpAddr,
+    /// `None` for the admin token.
+    #[serde(rename = "user", serialize_with = "as_id", skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Arc<Caller>>,
+    pub address: IpAddr,
+    #[serde(skip)]
+    pub role: Role,
+}
+
+impl Access {
+    pub fn groups(self) -> &'static str {
+        match self {
+            Self::Approve => "admin.groups, admin.auditors or a rule's approvers",
+            Self::Read => "admin.groups or admin.auditors",
+            Self::Change => "admin.groups",
+        }
+    }
+
+    fn least_role(self) -> Role {
+        match self {
+            Self::Approve => Role::Approver,
+            Self::Read => Role::Auditor,
+            Self::Change => Role::Admin,
+        }
+    }
+}
+
+impl Role {
+    /// Each group that the configuration gives a role.
+    fn groups(config: &Config) -> impl Iterator<Item = (&String, Self)> {
+        let admins = config.admin.groups.iter().map(|group| (group, Self::Admin));
+        admins.chain(config.admin.auditors.iter().map(|group| (group, Self::Auditor)))
+    }
 }
 
 impl Operator {
@@ -57,30 +100,35 @@ impl Operator {
         let expected = expected.map_err(anyhow::Error::from).flatten();
         match expected {
             Ok(expected) if is_same(token, &expected) => {
-                return Ok(Self { via: "admin_token", user: None, address });
+                return Ok(Self { via: "admin_token", caller: None, address, role: Role::Admin });
             }
             Ok(_) => {}
             Err(error) => tracing::error!("no admin token is accepted: {error:#}"),
         }
 
-        let admin = &edge.gateway.config.admin;
-        if admin.groups.is_empty() && admin.auditors.is_empty() {
+        let config = &edge.gateway.config;
+        if Role::groups(config).next().is_none() {
             return Err(refuse(Denied::Invalid("it is not the admin token".into())));
         }
         let credential = edge.identity.identify(Presented::Bearer(token), "", address).await;
-        let caller = credential.map_err(refuse)?.caller.clone();
-        let is_in = |groups: &[String]| groups.iter().any(|group| caller.groups.contains(group));
-        if is_in(&admin.groups) || access == Access::Read && is_in(&admin.auditors) {
-            return Ok(Self { via: "group", user: Some(caller.id.clone()), address });
-        }
-        let or_auditors = if access == Access::Read { " or admin.auditors" } else { "" };
-        let why = format!("{} is in none of admin.groups{or_auditors}", caller.id);
+        let credential = credential.map_err(refuse)?;
+        let caller = credential.caller.clone();
+        let held = Role::groups(config).filter(|(group, _)| caller.groups.contains(group));
+        let why = match held.map(|(_, role)| role).max() {
+            _ if credential.is_for_mcp_alone() => {
+                format!("this token of {} was given to an MCP client", caller.id)
+            }
+            Some(role) if role >= access.least_role() => {
+                return Ok(Self { via: "group", caller: Some(caller), address, role });
+            }
+            _ => format!("{} is in none of {}", caller.id, access.groups()),
+        };
         edge.note_failed_admin_sign_in(address, &Denied::Invalid(why.clone()));
         Err(Rejection::new(StatusCode::FORBIDDEN, why))
     }
 
     pub fn name(&self) -> &str {
-        self.user.as_deref().unwrap_or("admin token")
+        self.caller.as_ref().map_or("admin token", |caller| &caller.id)
     }
 }
 
@@ -106,4 +154,8 @@ pub fn generated_token_path(config: &Config) -> anyhow::Result<PathBuf> {
 fn is_same(token: &str, expected: &Secret) -> bool {
     let [sent, expected] = [token, expected.expose()].map(|text| KeyDigest::of(text.as_bytes()));
     verify_slices_are_equal(&sent.0, &expected.0).is_ok()
+}
+
+fn as_id<S: Serializer>(caller: &Option<Arc<Caller>>, to: S) -> Result<S::Ok, S::Error> {
+    caller.as_ref().map(|caller| &caller.id).serialize(to)
 }

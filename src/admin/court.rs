@@ -13,7 +13,7 @@ use crate::catalog::Snapshot;
 use crate::config::{Config, Mode};
 use crate::identity::Caller;
 use crate::mcp::{Json, Kind, uri};
-use crate::policy::{Facts, Policy, Ruling, Step, Target, Verdict};
+use crate::policy::{Facts, Judgement, Policy, Ruling, Step, Target, Verdict};
 use crate::telemetry::Printable;
 
 pub struct Court {
@@ -83,23 +83,10 @@ impl Court {
     pub fn judge(&self, case: &Case) -> anyhow::Result<Finding> {
         self.with_facts(case, |facts, is_exposed| {
             if !is_exposed {
-                let why = "the gateway does not expose it, whatever the policy".into();
-                return Finding {
-                    decision: Decision::Hidden,
-                    rule: None,
-                    why,
-                    needs: None,
-                    shadow: None,
-                };
+                let why = "the gateway does not expose it, whatever the policy";
+                return Finding::without_a_rule(Decision::Hidden, why);
             }
-            let judgement = self.policy.judge(self.policy.kind_of(&case.caller), facts);
-            let mut finding = Finding::of(&judgement.verdict);
-            if judgement.is_hidden {
-                finding.decision = Decision::Hidden;
-            }
-            let shadow = judgement.shadow.as_ref().map(Finding::of);
-            finding.shadow = shadow.filter(|shadow| shadow.why != finding.why).map(Box::new);
-            finding
+            Finding::from(&self.policy.judge(self.policy.kind_of(&case.caller), facts))
         })
     }
 
@@ -117,7 +104,7 @@ impl Court {
         let (upstream, original) = name.split_once('/').with_context(|| {
             format!("`{}` is not a target; write it as upstream/original-name", Printable(name))
         })?;
-        let upstream = (self.config.upstreams.get(upstream))
+        let upstream = (self.config.possible_upstream(upstream))
             .ok_or_else(|| anyhow!("there is no upstream `{}`", Printable(upstream)))?;
         let listed = self.listed.get(&(kind, name.clone()));
         let target = Target {
@@ -142,7 +129,23 @@ impl Court {
     }
 }
 
+impl From<&Judgement> for Finding {
+    fn from(judgement: &Judgement) -> Self {
+        let mut finding = Self::of(&judgement.verdict);
+        if judgement.is_hidden {
+            finding.decision = Decision::Hidden;
+        }
+        let shadow = judgement.shadow.as_ref().map(Self::of);
+        finding.shadow = shadow.filter(|shadow| shadow.why != finding.why).map(Box::new);
+        finding
+    }
+}
+
 impl Finding {
+    pub fn without_a_rule(decision: Decision, why: &str) -> Self {
+        Self { decision, rule: None, why: why.into(), needs: None, shadow: None }
+    }
+
     fn of(verdict: &Verdict) -> Self {
         let (mut rule, mut needs) = (verdict.rule_name(), None);
         let name = rule.clone().unwrap_or_default();

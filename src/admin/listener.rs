@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
 use super::routes::{router, waiting_router};
+use super::traffic;
 use crate::config::{Address, Current};
 use crate::edge::Edge;
 
@@ -61,6 +62,7 @@ impl AdminListener {
 
     /// Never ends.
     pub async fn serve(self, current: Current<Edge>) {
+        tokio::spawn(traffic::follow());
         self.accept(router(current)).await;
     }
 

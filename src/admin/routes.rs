@@ -2,12 +2,13 @@
 
 use axum::Router;
 use axum::extract::State;
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
-use super::{api, metrics};
+use super::{api, console, metrics};
 use crate::config::Current;
 use crate::edge::Edge;
 
@@ -16,6 +17,8 @@ pub fn router(current: Current<Edge>) -> Router {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
+        .merge(console::router())
+        .layer(map_response(console::confine))
         .with_state(current)
 }
 

@@ -1,4 +1,4 @@
-//! Searching the audit log of a running gateway.
+//! Searching and exporting the audit log of a running gateway.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,10 +12,15 @@ use tokio::sync::{Semaphore, mpsc};
 use wildmatch::WildMatch;
 
 use super::Rejection;
-use crate::audit::{ArgumentTest, Decision, Filter, Joiner, Reader, Record, export};
+use super::history::audit_folder;
+use crate::audit::{
+    ArgumentTest, Decision, Filter, Joiner, Line, Reader, Record, export, harmless,
+};
 use crate::config::Config;
 
 pub const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+/// An export is sent in pieces of this size, and a search as it finds.
+const PIECE: usize = 64 << 10;
 /// Each is a thread that may read the whole log.
 static SEARCHES: Semaphore = Semaphore::const_new(4);
 
@@ -58,7 +63,38 @@ pub struct AuditSearch {
     pub follow: bool,
 }
 
-type Lines = mpsc::Sender<Vec<u8>>;
+#[derive(Deserialize, JsonSchema)]
+pub struct AuditExport {
+    #[serde(flatten)]
+    terms: Terms,
+    /// As for `audit export`. Default: `jsonl`.
+    #[serde(default)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline, extend("type" = "string"))]
+enum Format {
+    #[default]
+    Jsonl,
+    Ocsf,
+    Csv,
+    /// Each call with its result folded in, as a search gives it.
+    #[serde(skip)]
+    Joined,
+}
+
+/// Selects records, and sends them on in a format.
+struct Feed {
+    format: Format,
+    /// An export that is to verify needs the checkpoints too.
+    takes_every_line: bool,
+    joiner: Joiner,
+    unsent: Vec<u8>,
+    lines: mpsc::Sender<Vec<u8>>,
+    unreadable: u64,
+}
 
 impl Terms {
     pub fn filter(&self) -> Result<Filter, Rejection> {
@@ -86,17 +122,45 @@ impl AuditSearch {
     /// Gives a line of JSON for each record, and a last one with `error` if the search fell short.
     /// It ends when the receiver is dropped.
     pub fn start(self, config: &Config) -> Result<mpsc::Receiver<Vec<u8>>, Rejection> {
-        if !config.audit.enabled {
-            return Err(Rejection::invalid("this gateway keeps no audit log"));
-        }
-        let (filter, folder) = (self.terms.filter()?, config.audit_dir()?);
+        Feed::start(config, &self.terms, Format::Joined, self.follow)
+    }
+}
+
+impl AuditExport {
+    /// `None` for JSON lines.
+    pub fn media_type(&self) -> Option<&'static str> {
+        (self.format == Format::Csv).then_some("text/csv; charset=utf-8")
+    }
+
+    /// As [`AuditSearch::start`], also in its last line.
+    pub fn start(self, config: &Config) -> Result<mpsc::Receiver<Vec<u8>>, Rejection> {
+        Feed::start(config, &self.terms, self.format, false)
+    }
+}
+
+impl Feed {
+    fn start(
+        config: &Config,
+        terms: &Terms,
+        format: Format,
+        follow: bool,
+    ) -> Result<mpsc::Receiver<Vec<u8>>, Rejection> {
+        let (folder, filter) = (audit_folder(config)?, terms.filter()?);
         let place = (SEARCHES.try_acquire())
             .map_err(|_| Rejection::unavailable("too many searches are running; try again"))?;
         let (lines, receiver) = mpsc::channel(16);
+        let mut feed = Self {
+            format,
+            takes_every_line: format == Format::Jsonl && filter.is_empty(),
+            joiner: Joiner::new(filter),
+            unsent: Vec::new(),
+            lines,
+            unreadable: 0,
+        };
         let work = move || {
-            if let Err(error) = search(folder, filter, self.follow, &lines) {
-                let last = format!("{}\n", json!({"error": format!("{error:#}")}));
-                lines.blocking_send(last.into()).ok();
+            if let Err(error) = feed.run(folder, follow) {
+                feed.add_line(json!({"error": format!("{error:#}")}).to_string().as_bytes());
+                feed.send().ok();
             }
             drop(place);
         };
@@ -104,36 +168,69 @@ impl AuditSearch {
         thread.map_err(Rejection::unavailable)?;
         Ok(receiver)
     }
-}
 
-fn search(folder: PathBuf, filter: Filter, follow: bool, lines: &Lines) -> anyhow::Result<()> {
-    let (mut reader, mut joiner) = (Reader::open(&[folder])?.following(), Joiner::new(filter));
-    let send = |record: Record| {
-        let mut line = export::json(&record);
-        line.push(b'\n');
-        lines.blocking_send(line)
-    };
-    let mut unreadable = 0_u64;
-    loop {
-        for line in reader.by_ref().take_while(|_| !lines.is_closed()) {
-            let line = line?;
-            match line.record() {
-                _ if line.is_torn => {}
-                Ok(record) => _ = joiner.push(record, line.text.len()),
-                Err(_) => unreadable += 1,
+    fn run(&mut self, folder: PathBuf, follow: bool) -> anyhow::Result<()> {
+        let mut reader = Reader::open(&[folder])?.following();
+        if self.format == Format::Csv {
+            self.unsent = export::csv_row(export::CSV_COLUMNS)?;
+        }
+        loop {
+            while let Some(line) = reader.next().filter(|_| !self.lines.is_closed()) {
+                self.take(line?)?;
             }
-            std::iter::from_fn(|| joiner.pop()).try_for_each(send)?;
+            while let Some(record) = self.joiner.pop_now() {
+                self.add(&record)?;
+            }
+            self.send()?;
+            if !follow || self.lines.is_closed() {
+                let count = self.unreadable;
+                anyhow::ensure!(count == 0, "{count} lines are no records; run `audit verify`");
+                return Ok(());
+            }
+            std::thread::sleep(FOLLOW_INTERVAL);
+            reader.refresh()?;
         }
-        std::iter::from_fn(|| joiner.pop_now()).try_for_each(send)?;
-        if !follow || lines.is_closed() {
-            anyhow::ensure!(
-                unreadable == 0,
-                "{unreadable} lines are no records; run `audit verify`"
-            );
-            return Ok(());
+    }
+
+    fn take(&mut self, line: Line) -> anyhow::Result<()> {
+        match line.record() {
+            _ if line.is_torn => {}
+            Err(_) => self.unreadable += 1,
+            Ok(record) => {
+                let is_selected =
+                    self.takes_every_line || self.joiner.push(record, line.text.len());
+                if is_selected && self.format == Format::Jsonl {
+                    self.add_line(&harmless(line.text));
+                }
+            }
         }
-        std::thread::sleep(FOLLOW_INTERVAL);
-        reader.refresh()?;
+        while let Some(record) = self.joiner.pop() {
+            self.add(&record)?;
+        }
+        if self.unsent.len() >= PIECE { self.send() } else { Ok(()) }
+    }
+
+    fn add(&mut self, record: &Record) -> anyhow::Result<()> {
+        match self.format {
+            Format::Jsonl => {}
+            Format::Ocsf => self.add_line(&export::ocsf(record)),
+            Format::Csv => self.unsent.extend(export::csv_row(export::csv(record))?),
+            Format::Joined => self.add_line(&export::json(record)),
+        }
+        let is_due = self.format == Format::Joined || self.unsent.len() >= PIECE;
+        if is_due { self.send() } else { Ok(()) }
+    }
+
+    fn add_line(&mut self, line: &[u8]) {
+        self.unsent.extend_from_slice(line);
+        self.unsent.push(b'\n');
+    }
+
+    fn send(&mut self) -> anyhow::Result<()> {
+        if !self.unsent.is_empty() {
+            self.lines.blocking_send(std::mem::take(&mut self.unsent))?;
+        }
+        Ok(())
     }
 }
 

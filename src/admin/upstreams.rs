@@ -101,7 +101,7 @@ impl Office {
     ) -> Result<Switched, Rejection> {
         let (upstream, tool) =
             target.split_once('/').map_or((&*target, None), |(name, tool)| (name, Some(tool)));
-        if !self.config.upstreams.contains_key(upstream) {
+        if self.config.possible_upstream(upstream).is_none() {
             let help = "a target is an upstream, or upstream/original-name";
             return Err(Rejection::conflict(format!("there is no upstream `{upstream}`; {help}")));
         }

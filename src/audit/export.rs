@@ -1,5 +1,7 @@
 //! A record in other people's formats: OCSF, and rows for a spreadsheet.
 
+use std::io;
+
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -133,6 +135,13 @@ pub fn csv(record: &Record) -> [String; CSV_COLUMNS.len()] {
         };
         inert(&text.unwrap_or_default())
     })
+}
+
+/// With its line break.
+pub fn csv_row(cells: impl IntoIterator<Item: AsRef<[u8]>>) -> io::Result<Vec<u8>> {
+    let mut row = csv::WriterBuilder::new().buffer_capacity(1024).from_writer(Vec::new());
+    row.write_record(cells)?;
+    row.into_inner().map_err(csv::IntoInnerError::into_error)
 }
 
 /// Puts `'` before what a spreadsheet could take for a formula: at the start of the cell, and after

@@ -200,7 +200,7 @@ fn line_before(file: &File, end: u64) -> io::Result<Vec<u8>> {
 }
 
 /// Just after the last line break before `end`.
-fn line_start(file: &File, mut end: u64) -> io::Result<u64> {
+pub(super) fn line_start(file: &File, mut end: u64) -> io::Result<u64> {
     while end > 0 {
         let start = end.saturating_sub(4096);
         if let Some(at) = memchr::memrchr(b'\n', &read(file, start, end)?) {
@@ -211,7 +211,7 @@ fn line_start(file: &File, mut end: u64) -> io::Result<u64> {
     Ok(0)
 }
 
-fn read(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
+pub(super) fn read(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; (end - start) as usize];
     file.read_exact_at(&mut bytes, start).map(|()| bytes)
 }

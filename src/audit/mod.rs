@@ -1,7 +1,8 @@
 //! The audit log: a signed hash chain of JSON lines, which `docs/audit.md` specifies.
 //!
 //! A [`Draft`] goes through the `queue` to the `writer` thread, whose `chain` links it and puts it
-//! in a `folder`. A [`Reader`] gives the lines back, to be verified, searched or exported.
+//! in a `folder`. A [`Reader`] gives the lines back, to be verified, searched or exported. A
+//! [`Tape`] reads one chain from any place, for a page of the newest records.
 
 mod chain;
 mod checkpoint;
@@ -11,11 +12,13 @@ pub mod export;
 mod folder;
 mod keys;
 mod link;
+mod page;
 mod queue;
 mod reader;
 mod record;
 mod search;
 mod segment;
+mod tape;
 mod verify;
 mod writer;
 
@@ -33,9 +36,11 @@ pub use checkpoint::Checkpoint;
 pub use command::CommandLog;
 pub use draft::{Draft, harmless};
 pub use keys::{PublicKey, SigningKey};
+pub use page::PageQuery;
 pub use reader::{Line, Reader};
 pub use record::{Decision, Kept, Record, Type};
 pub use search::{ArgumentTest, Filter, Joiner};
+pub use tape::Tape;
 pub use verify::{Report, Verifier};
 
 use self::chain::Chain;

@@ -56,7 +56,7 @@ impl Filter {
             && (self.decision, &self.id, self.since, self.until) == (None, &None, None, None)
     }
 
-    fn selects(&self, record: &Record) -> bool {
+    pub(super) fn selects(&self, record: &Record) -> bool {
         let any = |globs: &[WildMatch], texts: &[&Option<String>]| {
             let mut texts = texts.iter().copied().flatten();
             globs.is_empty() || texts.any(|text| globs.iter().any(|glob| glob.matches(text)))
@@ -156,11 +156,11 @@ impl Record {
         details.get(key)?.as_str().map(String::from)
     }
 
-    fn is_open(&self) -> bool {
+    pub(super) fn is_open(&self) -> bool {
         self.r#type == Type::Call && self.outcome.is_none()
     }
 
-    fn fold_in(&mut self, result: Self) {
+    pub(super) fn fold_in(&mut self, result: Self) {
         self.outcome = result.outcome;
         self.reason = result.reason;
         self.error_code = result.error_code;

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::link::{Head, Link};
@@ -26,7 +27,7 @@ pub struct Verifier {
     report: Report,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct Report {
     pub ok: bool,
     pub chains: Vec<Summary>,
@@ -36,7 +37,7 @@ pub struct Report {
     pub notes: Vec<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct Summary {
     pub chain: String,
     pub first: u64,
@@ -48,7 +49,7 @@ pub struct Summary {
     pub is_closed: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Fault {
     pub chain: Option<String>,
     pub seq: Option<u64>,

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::output;
 use super::reload::Running;
 use super::{ConfigFile, Failed, StopSignals};
-use crate::admin::{AdminListener, generated_token};
+use crate::admin::{AdminListener, generated_token, generated_token_path};
 use crate::config::{Address, Config, DrainConfig, Options};
 use crate::edge::Listener;
 use crate::identity::Resources;
@@ -152,7 +152,14 @@ fn welcome(config: &Config, resources: &Resources, admin: Option<SocketAddr>) {
     macro_rules! say {
         ($($text:tt)*) => { show(format_args!($($text)*)) };
     }
-    admin.iter().for_each(|address| say!("Admin: http://{address}"));
+    if let Some(address) = admin {
+        let token = match generated_token_path(config) {
+            Ok(path) if config.admin.token.is_none() => format!("the token in {}", path.display()),
+            _ => "admin.token".into(),
+        };
+        say!("Admin: http://{address}");
+        say!("Console:  {} (sign in with {token})", config.admin.console_url_at(address));
+    }
     say!("Endpoint: {url}");
     config.profiles.keys().for_each(|name| say!("Profile:  {url}/{name}"));
     let (options, hint) = curl_credentials(config);

@@ -1,29 +1,30 @@
 //! The admin API, under `/api/v1`. Each operation is declared once, for the router and for the
 //! OpenAPI description.
 
+mod audit;
 mod guard;
 mod input;
 mod table;
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
-use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
-use http::header::CONTENT_TYPE;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{sleep, timeout};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use self::table::{Table, Visit};
-use super::access::Access::{Change, Read};
+use super::access::Access::{Approve, Change, Read};
+use super::access::Role;
 use super::calls::CallList;
+use super::connect::Connections;
 use super::court::Court;
-use super::{AuditSearch, CatalogReport, Explanation, Question, Rejection, WhoseCatalog};
+use super::entries::{EntryPage, EntrySearch, WhichEntry};
+use super::overview::{Overview, Window};
+use super::trial::Trial;
+use super::{CatalogReport, Explanation, Question, Rejection, WhoseCatalog};
 use crate::config::Current;
 use crate::edge::Edge;
 
@@ -31,12 +32,17 @@ pub const BASE: &str = "/api/v1";
 const JSON_LINES: &str = "application/x-ndjson";
 /// Just after start, for the upstreams' first listings.
 const LISTING_PATIENCE: Duration = Duration::from_secs(10);
-/// How often the credential behind a stream is checked again.
-const RECHECK: Duration = Duration::from_secs(1);
-const READER_PATIENCE: Duration = Duration::from_mins(1);
 
 #[derive(Deserialize, JsonSchema)]
 struct Nothing {}
+
+#[derive(Serialize, JsonSchema)]
+struct Session {
+    /// The caller's id, or null for the admin token.
+    user: Option<String>,
+    role: Role,
+    version: &'static str,
+}
 
 #[derive(Serialize, JsonSchema)]
 struct Configuration {
@@ -49,6 +55,8 @@ struct Configuration {
 
 pub fn router() -> Router<Current<Edge>> {
     let mut api = Table::new();
+    api.get_as("/session", Approve, "Show who is signed in", session);
+    api.get("/overview", "Show recent calls, and how each upstream is doing", overview);
     api.get(
         "/upstreams",
         "List the upstreams with their health",
@@ -64,6 +72,16 @@ pub fn router() -> Router<Current<Edge>> {
         visit.office.enable(input, Some(&visit.edge.gateway)).await
     });
     api.get("/catalog", "Show the catalog as a caller sees it", catalog);
+    api.get("/catalog/entries", "Search all that the upstreams list", entries);
+    api.get("/catalog/entry", "Show one entry", async |visit: Visit, entry: WhichEntry| {
+        aside(move || entry.show(&visit.edge.gateway)).await
+    });
+    api.post("/tools/call", Change, "Call a tool as yourself", async |visit: Visit, it: Trial| {
+        it.run(&visit.edge, &visit.operator).await
+    });
+    api.get("/connect", "Show what to paste into clients", async |visit: Visit, Nothing {}| {
+        Ok(Connections::of(&visit.edge.gateway.config, &visit.edge.identity.resources))
+    });
     api.get("/calls", "List the calls in flight", async |visit: Visit, Nothing {}| {
         aside(move || Ok(CallList::of(&visit.edge.gateway))).await
     });
@@ -76,6 +94,9 @@ pub fn router() -> Router<Current<Edge>> {
         visit.office.revoke_key(input).await
     });
     api.get("/users", "Show a user", async |visit: Visit, input| visit.office.user(input).await);
+    api.get("/users/suspended", "List suspended users", async |visit: Visit, Nothing {}| {
+        visit.office.suspended().await
+    });
     api.post("/users/suspend", Change, "Suspend a user", async |visit: Visit, input| {
         visit.office.suspend(input).await
     });
@@ -83,9 +104,24 @@ pub fn router() -> Router<Current<Edge>> {
         visit.office.resume(input).await
     });
     api.post("/policy/explain", Read, "Show which rule decides a request", explain);
-    api.get_lines("/audit", "Search the audit log", search);
+    audit::declare(&mut api);
     guard::declare(&mut api);
     api.finish()
+}
+
+async fn session(visit: Visit, Nothing {}: Nothing) -> Result<Session, Rejection> {
+    let user = visit.operator.caller.map(|caller| caller.id.to_string());
+    Ok(Session { user, role: visit.operator.role, version: env!("CARGO_PKG_VERSION") })
+}
+
+async fn overview(visit: Visit, window: Window) -> Result<Overview, Rejection> {
+    let upstreams = visit.office.upstreams(Some(&visit.edge.gateway)).await?;
+    let is_admin = visit.operator.role == Role::Admin;
+    aside(move || window.report(&visit.edge.gateway, upstreams, is_admin)).await
+}
+
+async fn entries(visit: Visit, search: EntrySearch) -> Result<EntryPage, Rejection> {
+    aside(move || search.run(&visit.edge.gateway)).await
 }
 
 async fn catalog(visit: Visit, whose: WhoseCatalog) -> Result<CatalogReport, Rejection> {
@@ -113,38 +149,6 @@ async fn explain(visit: Visit, question: Question) -> Result<Explanation, Reject
         question.put_to(&court).map_err(Rejection::invalid)
     })
     .await
-}
-
-async fn search(visit: Visit, search: AuditSearch) -> Result<Response, Rejection> {
-    let mut found = search.start(&visit.edge.gateway.config)?;
-    let (lines, mut sent) = mpsc::channel(16);
-    // A task of its own, so that a reader who stalls cannot keep the search or its access.
-    tokio::spawn(async move {
-        let relay = async {
-            while let Some(line) = found.recv().await {
-                lines.send_timeout(line, READER_PATIENCE).await.ok()?;
-            }
-            Some(())
-        };
-        let shut_out = async {
-            while visit.knock.admit(Read).await.is_ok() {
-                sleep(RECHECK).await;
-            }
-        };
-        let why = tokio::select! {
-            ended = relay => ended.is_none().then_some("the reader was too slow"),
-            () = shut_out => Some("the credential is no longer accepted"),
-            () = lines.closed() => None,
-        };
-        drop(found);
-        if let Some(why) = why {
-            lines.send(format!("{}\n", json!({"error": why})).into()).await.ok();
-        }
-    });
-    let body = Body::from_stream(
-        stream::poll_fn(move |task| sent.poll_recv(task)).map(Ok::<_, Infallible>),
-    );
-    Ok(([(CONTENT_TYPE, JSON_LINES)], body).into_response())
 }
 
 /// The admin listener shares its thread with children's pipes, so long work goes elsewhere.

@@ -7,7 +7,6 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
 use axum::{Extension, Json, Router};
-use http::header::CACHE_CONTROL;
 use http::{HeaderMap, Method};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
@@ -31,6 +30,7 @@ pub struct Table {
 /// A request that was let in.
 pub struct Visit {
     pub edge: Arc<Edge>,
+    pub operator: Operator,
     pub office: Office,
     pub knock: Knock,
 }
@@ -81,7 +81,17 @@ impl Table {
         summary: &'static str,
         handler: impl Handler<I, O>,
     ) {
-        let (method, access, content) = (Method::GET, Access::Read, self.content::<O>());
+        self.get_as(path, Access::Read, summary, handler);
+    }
+
+    pub fn get_as<I: Input, O: Serialize + JsonSchema + 'static>(
+        &mut self,
+        path: &'static str,
+        access: Access,
+        summary: &'static str,
+        handler: impl Handler<I, O>,
+    ) {
+        let (method, content) = (Method::GET, self.content::<O>());
         self.add(Operation { method, path, access, summary, content }, handler, as_json);
     }
 
@@ -147,11 +157,11 @@ impl Table {
                 _ => input::from_query(head.uri.query().unwrap_or_default(), &schema)?,
             };
             let (edge, operator) = admitted;
-            let visit = Visit { office: Office::of(&edge.gateway, operator), edge, knock };
+            let office = Office::of(&edge.gateway, operator.clone());
+            let visit = Visit { edge, operator, office, knock };
             // A client that hangs up must not come between a change and its record.
             let work = tokio::spawn(async move { handler.handle(visit, input).await.map(respond) });
-            let response = work.await.map_err(anyhow::Error::from)??;
-            Ok::<_, Rejection>(([(CACHE_CONTROL, "no-store")], response))
+            work.await.map_err(anyhow::Error::from)?
         };
         let filter = MethodFilter::try_from(method).expect("it is GET or POST");
         self.router =
@@ -161,11 +171,11 @@ impl Table {
     fn describe(&mut self, operation: &Operation, input: &Value) {
         let Operation { method, path, access, summary, content } = operation;
         let verb = method.as_str().to_lowercase();
-        let groups = if *access == Access::Read { " or `admin.auditors`" } else { "" };
+
         let mut described = json!({
             "operationId": format!("{verb}{}", path.replace('/', "_")),
             "summary": summary,
-            "description": format!("Needs the admin token, or a caller in `admin.groups`{groups}."),
+            "description": format!("Needs the admin token, or a caller in {}.", access.groups()),
             "responses": {
                 "200": {"description": "Done.", "content": content},
                 "default": {"description": "Refused.", "content": self.content::<Rejection>()},

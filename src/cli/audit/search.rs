@@ -102,7 +102,7 @@ impl Query {
         let has_bar = !follow && !io::stdout().is_terminal();
         let bar = if has_bar { progress_bar(&reader) } else { ProgressBar::hidden() };
         if printer.format == Format::Csv {
-            printer.out.write_all(&csv_row(export::CSV_COLUMNS)?)?;
+            printer.out.write_all(&export::csv_row(export::CSV_COLUMNS)?)?;
         }
         loop {
             for line in &mut reader {
@@ -192,7 +192,7 @@ impl Printer {
     fn print(&mut self, record: &Record) -> io::Result<()> {
         let line = match self.format {
             Format::Jsonl => return Ok(()),
-            Format::Csv => return self.out.write_all(&csv_row(export::csv(record))?),
+            Format::Csv => return self.out.write_all(&export::csv_row(export::csv(record))?),
             Format::Ocsf => export::ocsf(record),
             Format::Json => export::json(record),
             Format::Text => describe(record).into_bytes(),
@@ -219,12 +219,6 @@ fn describe(record: &Record) -> String {
         payload.map(|json| format!("{:.200}", json.get())),
     ];
     Printable(parts.into_iter().flatten().collect::<Vec<_>>().join("  ")).to_string()
-}
-
-fn csv_row(cells: impl IntoIterator<Item: AsRef<[u8]>>) -> io::Result<Vec<u8>> {
-    let mut row = csv::WriterBuilder::new().buffer_capacity(1024).from_writer(Vec::new());
-    row.write_record(cells)?;
-    row.into_inner().map_err(csv::IntoInnerError::into_error)
 }
 
 fn has_reader_left(error: &anyhow::Error) -> bool {

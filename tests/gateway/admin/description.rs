@@ -3,7 +3,7 @@
 use super::*;
 
 /// Each operation with a query or body that succeeds in this order, and whether auditors may.
-fn examples(key_id: &Value) -> Vec<(&'static str, &'static str, Value, bool)> {
+fn examples(key_id: &Value, chain: &Value) -> Vec<(&'static str, &'static str, Value, bool)> {
     let question = json!({"target": "up/echo", "args": {"a": 1}, "caller": {"user": "carol"}});
     vec![
         ("POST", "/upstreams/disable", json!({"target": "up/echo", "reason": "why"}), false),
@@ -17,9 +17,21 @@ fn examples(key_id: &Value) -> Vec<(&'static str, &'static str, Value, bool)> {
         ("POST", "/keys/revoke", json!({"id": key_id}), false),
         ("POST", "/users/suspend", json!({"user": "dave"}), false),
         ("GET", "/users", json!({"user": "dave"}), true),
+        ("GET", "/users/suspended", json!({}), true),
         ("POST", "/users/resume", json!({"user": "dave"}), false),
         ("POST", "/policy/explain", question, true),
         ("GET", "/audit", json!({"event": "gateway_started"}), true),
+        ("GET", "/audit/export", json!({"event": "gateway_started"}), true),
+        ("GET", "/audit/page", json!({"limit": "2"}), true),
+        ("GET", "/audit/record", json!({"chain": chain, "seq": "2"}), true),
+        ("GET", "/audit/chains", json!({}), true),
+        ("POST", "/audit/verify", json!({}), true),
+        ("GET", "/session", json!({}), true),
+        ("GET", "/overview", json!({"minutes": "60"}), true),
+        ("GET", "/catalog/entries", json!({"kind": "prompt", "groups": "eng"}), true),
+        ("GET", "/catalog/entry", json!({"target": "up/echo", "user": "carol"}), true),
+        ("POST", "/tools/call", json!({"name": "up__echo", "arguments": {}}), false),
+        ("GET", "/connect", json!({}), true),
     ]
 }
 
@@ -37,22 +49,26 @@ async fn every_described_operation_is_served_guarded_and_true_to_its_schemas() {
     let gateway = start(&Upstream::start(Modern, Http), staff_with_policy()).await;
     let document = gateway.admin("GET", "/api/v1/openapi.json").send().await.body;
     let key = gateway.folder.run(&["key", "new", "erin", "--json"]).await.json();
-    let examples = examples(&key["id"]);
+    let started = get(&gateway, "/audit?event=gateway_started").await;
+    let examples = examples(&key["id"], &started["chain"]);
     let paths = document["paths"].as_object().unwrap();
-    let described: usize = paths.values().map(|verbs| verbs.as_object().unwrap().len()).sum();
+    // The tests of pins and of approvals hold those to their schemas.
+    let is_here = |path: &str| !path.starts_with("/pins") && !path.starts_with("/approvals");
+    let here = paths.iter().filter(|(path, _)| is_here(path));
+    let described: usize = here.map(|(_, verbs)| verbs.as_object().unwrap().len()).sum();
     assert_eq!(described, examples.len());
 
     let manual = include_str!("../../../docs/admin.md");
     for (verb, path, input, is_for_auditors) in examples {
         assert_mentions(manual, &[&format!("`{verb} {path}`")]);
         let operation = &paths[path][verb.to_lowercase()];
-        let mut query = String::new();
+        let mut query = String::from("?");
         if verb == "POST" {
             assert_fits(&document, &operation["requestBody"], &input);
         } else {
             for (name, value) in input.as_object().unwrap() {
                 assert!(column(&operation["parameters"], "name").contains(name));
-                query = format!("?{name}={}", value.as_str().unwrap());
+                query += &format!("{name}={}&", value.as_str().unwrap());
             }
         }
         let send = |key| api(&gateway, key, verb, &format!("{path}{query}")).body(&input).send();

@@ -14,7 +14,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use crate::harness::*;
 
 /// A gateway with an admin listener and this configuration, before an upstream named `up`.
-async fn start(upstream: &Upstream, config: Value) -> Gateway {
+pub async fn start(upstream: &Upstream, config: Value) -> Gateway {
     Folder::configured(configuration(upstream, config)).serve().await
 }
 
@@ -33,7 +33,7 @@ async fn reload(gateway: &Gateway, changes: Value) {
 }
 
 /// Alice is an admin, bob an auditor, and carol neither. Their keys are `alice-key` and so on.
-fn staff() -> Value {
+pub fn staff() -> Value {
     let keys =
         [("alice", "platform"), ("bob", "security"), ("carol", "eng")].map(|(user, group)| {
             let sha256 = hex::encode(digest(&SHA256, format!("{user}-key").as_bytes()));
@@ -43,7 +43,7 @@ fn staff() -> Value {
 }
 
 /// [`staff`], where only the group `eng` may use tools, and not with `branch: main`.
-fn staff_with_policy() -> Value {
+pub fn staff_with_policy() -> Value {
     let when = r#"has(args.branch) && args.branch == "main""#;
     let rules = json!([
         {"name": "engineers", "effect": "allow", "who": {"groups": ["eng"]}, "upstreams": ["up"]},
@@ -52,20 +52,20 @@ fn staff_with_policy() -> Value {
     merged(staff(), json!({"policy": {"rules": rules}}))
 }
 
-async fn signed_in(gateway: &Gateway, key: &str) -> Client {
+pub async fn signed_in(gateway: &Gateway, key: &str) -> Client {
     gateway.caller(Modern).header("authorization", &format!("Bearer {key}")).connect().await
 }
 
-fn generated_token(gateway: &Gateway) -> String {
+pub fn generated_token(gateway: &Gateway) -> String {
     fs::read_to_string(gateway.folder.path().join("state/admin-token")).unwrap().trim().into()
 }
 
-fn api(gateway: &Gateway, token: &str, verb: &str, path: &str) -> Request {
+pub fn api(gateway: &Gateway, token: &str, verb: &str, path: &str) -> Request {
     let request = gateway.admin(verb, &format!("/api/v1{path}"));
     request.header("authorization", &format!("Bearer {token}"))
 }
 
-async fn get(gateway: &Gateway, path: &str) -> Value {
+pub async fn get(gateway: &Gateway, path: &str) -> Value {
     let reply = api(gateway, &generated_token(gateway), "GET", path).send().await;
     assert_eq!(reply.status, 200, "{}", reply.text);
     reply.body

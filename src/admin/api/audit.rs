@@ -1,0 +1,83 @@
+//! The operations on the audit log.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use http::header::CONTENT_TYPE;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::table::{Knock, Table, Visit};
+use super::{JSON_LINES, Nothing, aside};
+use crate::admin::access::Access::Read;
+use crate::admin::chains::{ChainList, Verification};
+use crate::admin::history::{WhichPage, WhichRecord};
+use crate::admin::search::AuditExport;
+use crate::admin::{AuditSearch, Rejection};
+
+/// How often the credential behind a stream is checked again.
+const RECHECK: Duration = Duration::from_secs(1);
+const READER_PATIENCE: Duration = Duration::from_mins(1);
+
+pub fn declare(api: &mut Table) {
+    api.get_lines("/audit", "Search the audit log", async |visit: Visit, search: AuditSearch| {
+        Ok(relay(search.start(&visit.edge.gateway.config)?, visit.knock, JSON_LINES))
+    });
+    api.get_lines("/audit/export", "Export it", async |visit: Visit, export: AuditExport| {
+        let media_type = export.media_type().unwrap_or(JSON_LINES);
+        Ok(relay(export.start(&visit.edge.gateway.config)?, visit.knock, media_type))
+    });
+    api.get("/audit/page", "Read it, newest first", async |visit: Visit, page: WhichPage| {
+        aside(move || page.read(&visit.edge.gateway.config)).await
+    });
+    api.get("/audit/record", "Show one record", async |visit: Visit, record: WhichRecord| {
+        aside(move || record.read(&visit.edge.gateway.config)).await
+    });
+    api.get("/audit/chains", "List its chains", async |visit: Visit, Nothing {}| {
+        let registered = visit.edge.gateway.database.chains().await.ok();
+        aside(move || ChainList::of(&visit.edge.gateway, registered.as_deref())).await
+    });
+    api.post("/audit/verify", Read, "Verify its chains", verify);
+}
+
+/// It may take minutes, and so takes none of the turns that pages share.
+async fn verify(visit: Visit, Nothing {}: Nothing) -> Result<Verification, Rejection> {
+    let config = visit.edge.gateway.config.clone();
+    let work = tokio::task::spawn_blocking(move || Verification::run(&config));
+    work.await.map_err(anyhow::Error::from)?
+}
+
+fn relay(mut found: mpsc::Receiver<Vec<u8>>, knock: Knock, media_type: &'static str) -> Response {
+    let (lines, mut sent) = mpsc::channel(16);
+    // A task of its own, so that a reader who stalls cannot keep the search or its access.
+    tokio::spawn(async move {
+        let relay = async {
+            while let Some(line) = found.recv().await {
+                lines.send_timeout(line, READER_PATIENCE).await.ok()?;
+            }
+            Some(())
+        };
+        let shut_out = async {
+            while knock.admit(Read).await.is_ok() {
+                sleep(RECHECK).await;
+            }
+        };
+        let why = tokio::select! {
+            ended = relay => ended.is_none().then_some("the reader was too slow"),
+            () = shut_out => Some("the credential is no longer accepted"),
+            () = lines.closed() => None,
+        };
+        drop(found);
+        if let Some(why) = why {
+            lines.send(format!("{}\n", json!({"error": why})).into()).await.ok();
+        }
+    });
+    let body = Body::from_stream(
+        stream::poll_fn(move |task| sent.poll_recv(task)).map(Ok::<_, Infallible>),
+    );
+    ([(CONTENT_TYPE, media_type)], body).into_response()
+}

@@ -1,0 +1,121 @@
+//! Which audit chains this replica can read, and whether they verify.
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Rejection;
+use super::history::{audit_folder, tapes};
+use crate::audit::{Reader, Report, SigningKey, Tape, Verifier};
+use crate::config::{Config, Sink};
+use crate::gateway::Gateway;
+use crate::identity::Time;
+use crate::store::{Keys, RegisteredChain, StateDir};
+
+static LAST_VERIFICATION: Mutex<Option<Verification>> = Mutex::new(None);
+/// Held while the whole log is read.
+static VERIFYING: Mutex<()> = Mutex::new(());
+
+#[derive(Serialize, JsonSchema)]
+pub struct ChainList {
+    /// Whether this replica writes files at all, and not only to standard output.
+    writes_files: bool,
+    /// Whether its log cannot be written at the moment.
+    is_failing: bool,
+    /// The chains in its `audit.dir`, which is what searches cover.
+    chains: Vec<ChainReport>,
+    /// The replicas of the cluster whose chains are not among them. Null if the store is away.
+    elsewhere: Option<Vec<Replica>>,
+    /// The last one since it started.
+    verification: Option<Verification>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ChainReport {
+    chain: String,
+    /// Whether this replica writes it.
+    is_own: bool,
+    /// Who last wrote it, in a cluster.
+    replica: Option<Replica>,
+    /// The oldest record that is kept.
+    first: Option<u64>,
+    /// Null, like `first` and `written_at`, if the chain does not end in a record.
+    last: Option<u64>,
+    written_at: Option<String>,
+    bytes: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Replica {
+    chain: String,
+    host: Option<String>,
+    /// Its last sign of life.
+    seen: String,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Verification {
+    /// When it began.
+    at: String,
+    #[serde(flatten)]
+    report: Report,
+}
+
+impl ChainList {
+    /// `registered` is `None` if the store could not be asked.
+    pub fn of(
+        gateway: &Gateway,
+        registered: Option<&[RegisteredChain]>,
+    ) -> Result<Self, Rejection> {
+        let (tapes, log) = (tapes(&gateway.config)?, gateway.audit.log());
+        let report = |tape: &Tape| {
+            let name = &tape.name;
+            let span = tape.span().with_context(|| format!("cannot read the chain {name}"))?;
+            let (first, last) = span.as_ref().map(|(first, last, _)| (*first, *last)).unzip();
+            let replica = registered.into_iter().flatten().find(|it| it.chain == *name);
+            anyhow::Ok(ChainReport {
+                chain: name.clone(),
+                is_own: log.is_some_and(|log| log.chain_name() == name),
+                replica: replica.map(Replica::of),
+                first,
+                last,
+                written_at: span.map(|(.., time)| time),
+                bytes: tape.size(),
+            })
+        };
+        let is_away = |it: &&RegisteredChain| tapes.iter().all(|tape| tape.name != it.chain);
+        Ok(Self {
+            writes_files: gateway.config.audit.sink != Sink::Stdout,
+            is_failing: log.is_some_and(|log| log.backlog().is_failing),
+            chains: tapes.iter().map(report).collect::<Result<_, _>>()?,
+            elsewhere: registered.map(|all| all.iter().filter(is_away).map(Replica::of).collect()),
+            verification: LAST_VERIFICATION.lock().clone(),
+        })
+    }
+}
+
+impl Replica {
+    fn of(RegisteredChain { chain, host, seen, .. }: &RegisteredChain) -> Self {
+        let seen = Time(seen.saturating_mul(1000)).to_string();
+        Self { chain: chain.clone(), host: host.clone(), seen }
+    }
+}
+
+impl Verification {
+    /// Reads the whole log, as `audit verify` does with the keys of the configuration.
+    pub fn run(config: &Config) -> Result<Self, Rejection> {
+        let folder = audit_folder(config)?;
+        let _alone = (VERIFYING.try_lock())
+            .ok_or_else(|| Rejection::unavailable("the log is being verified already"))?;
+        let keys = Keys::load(&config.secret, &StateDir::open(config.state_dir()?)?)?;
+        let keys = SigningKey::all(&config.audit, &keys)?.iter().map(SigningKey::public).collect();
+        let (mut verifier, at) = (Verifier::new(keys, false), Time::now().to_string());
+        for line in Reader::open(&[folder])? {
+            verifier.check(&line?);
+        }
+        let verification = Self { at, report: verifier.finish() };
+        *LAST_VERIFICATION.lock() = Some(verification.clone());
+        Ok(verification)
+    }
+}

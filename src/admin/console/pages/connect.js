@@ -1,0 +1,51 @@
+/** @import { Connections } from "../answers.d.ts" */
+/** @import { Page } from "../parts/page.js" */
+
+import { get } from "../api.js";
+import { toast } from "../parts/dialog.js";
+import { h, show } from "../parts/dom.js";
+import { href } from "../parts/page.js";
+import { card, code, loading, segments } from "../parts/widgets.js";
+
+const SIGN_IN = {
+  none: () => "This gateway asks for no credential.",
+  oauth: () => "A client opens a browser to sign in when it first connects. For curl, put an access token in TOKEN.",
+  api_key: () => ["Each person needs a key in ", h("code", {}, "TOLLHOUSE_KEY"), ". Make one with ", h("code", {}, "tollhouse key new USER"), "."],
+  certificate: () => "Clients must show a client certificate, which each sets up in its own way.",
+};
+
+/** @param {Page} page */
+export function connect(page) {
+  const [tools, content] = [h("div"), h("div", { class: "stack" }, loading())];
+  /** @param {Connections} connections */
+  function render(connections) {
+    const { endpoints, sign_in } = connections;
+    const { profile, url, snippets } = endpoints.find((it) => it.profile === page.get("profile")) ?? endpoints[0];
+    show(tools, endpoints.length > 1 && segments("Profile", endpoints.map((it) => [it.profile, it.profile || "Whole catalog"]), profile,
+      (chosen) => (page.set({ profile: chosen }), render(connections))));
+    show(content,
+      card(h("code", { class: "endpoint" }, url),
+        h("div", { class: "tools" }, h("a", { class: "button", href: href("catalog", { profile }) }, "What it offers"), copyButton("the endpoint", url)),
+        h("footer", {}, SIGN_IN[sign_in]())),
+      h("div", { class: "snippets" }, snippets.map(({ client, file, text }) =>
+        card([client, h("small", {}, file ?? "in a terminal")], copyButton(`the snippet for ${client}`, text), code(client, text)))));
+  }
+  page.loader(async (signal) => render(await get("/connect", {}, signal)))();
+  return page.layout("Connect", tools, content);
+}
+
+/** @param {string} what @param {string} text */
+function copyButton(what, text) {
+  /** @param {MouseEvent & { currentTarget: HTMLElement }} event */
+  async function onclick({ currentTarget }) {
+    try {
+      await navigator.clipboard.writeText(text);
+      toast(`Copied ${what}.`);
+    } catch {
+      // A page that came over plain HTTP from another machine has no clipboard.
+      getSelection()?.selectAllChildren(currentTarget.closest(".card")?.querySelector("pre, code") ?? currentTarget);
+      toast("The browser does not let this page copy, so the text is selected for you.");
+    }
+  }
+  return h("button", { "aria-label": `Copy ${what}`, onclick }, "Copy");
+}

@@ -1,0 +1,54 @@
+// One call or event of the audit log.
+
+/** @import { AuditRecord, Gets } from "../answers.d.ts" */
+/** @import { Child } from "../parts/dom.js" */
+/** @import { Page } from "../parts/page.js" */
+
+import { suspensionButton } from "../parts/actions.js";
+import { h } from "../parts/dom.js";
+import { duration, indent, moment, words } from "../parts/format.js";
+import { href } from "../parts/page.js";
+import { badge, code, facts } from "../parts/widgets.js";
+
+/** @type {Record<string, string>} */
+const KEPT = {
+  whole: "There were none.",
+  masked: "Secrets in them are masked.",
+  cut: "They were too long to be kept whole.",
+  digest: "Only their digest is kept.",
+  none: "They are not kept.",
+};
+
+/** @param {AuditRecord} record */
+export function outcomeOf({ type, outcome, decision }) {
+  if (type !== "call") return badge("note", type);
+  if (outcome) return badge(outcome);
+  return decision === "allow" ? badge("running", "no result yet") : badge("cancelled");
+}
+
+/** @param {Page} page @param {Gets["/audit/record"]} found @returns {[string, ...Child[]]} */
+export function recordDetail(page, { record, arguments: text }) {
+  const { time, user, user_name, groups, target, asked, decision, rule, reason, duration_us, event, details, arguments_kept, ...rest } = record;
+  const kept = arguments_kept && (!text || arguments_kept !== "whole") && KEPT[arguments_kept];
+  const others = Object.entries(rest).filter(([name]) => !["v", "type", "outcome"].includes(name));
+  return [
+    event ? words(event) : (target ?? asked ?? record.type),
+    h("p", {}, outcomeOf(record), " ", h("span", { class: "hint" }, moment(time))),
+    facts({
+      User: user && h("a", { href: href("users", { user }) }, user_name ? `${user_name} (${user})` : user),
+      Groups: groups?.join(", "),
+      Decision: decision,
+      Rule: rule,
+      Reason: reason && words(reason),
+      Took: duration_us !== undefined && duration(duration_us / 1000),
+    }),
+    user && h("div", { class: "tools" },
+      h("a", { class: "button", href: href("audit", { user }) }, "Their calls"),
+      target && record.kind === "tool" && h("a", { class: "button", href: href("catalog", { user, groups: groups?.join(", "), search: target, open: target }) }, "Explain"),
+      user !== "anonymous" && suspensionButton(page, user, false, () => {})),
+    arguments_kept && [h("h3", {}, "Arguments"), text && code("Arguments", indent(text)), kept && h("p", { class: "hint" }, kept)],
+    details && [h("h3", {}, "Details"), code("Details", JSON.stringify(details, null, 2))],
+    h("h3", {}, "On record"),
+    facts(Object.fromEntries(others.map(([name, value]) => [words(name), h("code", {}, typeof value === "string" ? value : JSON.stringify(value))]))),
+  ];
+}

@@ -1,0 +1,124 @@
+// The small things that pages are made of.
+
+/** @import { Attributes, Child } from "./dom.js" */
+
+import { h } from "./dom.js";
+import { count, moment, relative, sentence, words } from "./format.js";
+
+/** @type {Record<string, string>} */
+const TONES = Object.fromEntries(
+  Object.entries({
+    good: "up ok allow active approved verified",
+    warn: "refused waiting step_up approval depends changed withheld starting",
+    bad: "down deny denied failed error tool_error suspended broken",
+    info: "added running input_required task event",
+  }).flatMap(([tone, states]) => states.split(" ").map((state) => [state, tone])),
+);
+
+/** More than this would hold up the page. */
+const LONGEST_CODE = 200_000;
+
+/** @param {string} state */
+export function badge(state, label = words(state)) {
+  return h("span", { class: `badge ${TONES[state] ?? "plain"}` }, label);
+}
+
+/** @param {Child} title @param {Child} tools @param {...Child} content */
+export function card(title, tools, ...content) {
+  return h("section", { class: "card" }, h("header", {}, h("h2", {}, title), tools), ...content);
+}
+
+/** @param {string} label @param {string[]} columns A number's column starts with `#`. @param {Child} rows */
+export function table(label, columns, rows) {
+  const heads = columns.map((name) => h("th", { scope: "col", class: name.startsWith("#") && "number" }, name.replace("#", "")));
+  return h("div", { class: "scroller" },
+    h("table", { "aria-label": label }, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, rows)));
+}
+
+/** @param {Child} content */
+export function numberCell(content) {
+  return h("td", { class: "number" }, typeof content === "number" ? count(content) : content);
+}
+
+/** Leaves out what has no value. @param {Record<string, Child>} values */
+export function facts(values) {
+  const known = Object.entries(values).filter(([, value]) => value || value === 0);
+  return h("dl", { class: "facts" }, known.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+}
+
+/** @param {string} label @param {string} text */
+export function code(label, text, longest = LONGEST_CODE) {
+  const rest = text.length - longest;
+  return h("pre", { class: "code", tabindex: "0", role: "group", "aria-label": label },
+    text.slice(0, longest),
+    rest > 0 && h("em", {}, `\n… and ${count(rest)} more characters`));
+}
+
+/** @param {string} time */
+export function when(time) {
+  return h("time", { datetime: time, title: moment(time) }, relative(time));
+}
+
+/** @param {string} title @param {...Child} advice */
+export function empty(title, ...advice) {
+  return h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, ...advice));
+}
+
+export function loading() {
+  return h("div", { class: "empty loading" }, "Loading…");
+}
+
+/** @param {"warn" | "bad" | "info"} tone @param {...Child} content */
+export function notice(tone, ...content) {
+  return h("div", { class: `notice ${tone}` }, h("span", {}, ...content));
+}
+
+/** @param {unknown} error @param {() => void} [retry] */
+export function problem(error, retry) {
+  return h("div", { class: "notice bad", role: "alert" },
+    h("span", {}, sentence(error)),
+    retry && h("button", { onclick: retry }, "Try again"));
+}
+
+/** @param {string} label @param {HTMLElement} control */
+export function field(label, control) {
+  return h("label", { class: "field" }, h("span", {}, label), control);
+}
+
+/** @param {Attributes} attributes */
+export function input(attributes) {
+  return h("input", { type: "text", autocomplete: "off", spellcheck: "false", ...attributes });
+}
+
+/** @param {string} name @param {string[][]} choices Each is a value and its label. @param {string} chosen */
+export function select(name, choices, chosen) {
+  return h("select", { name }, choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+}
+
+/** @param {string} label @param {[string, Child][]} choices @param {string} chosen @param {(value: string) => void} choose */
+export function segments(label, choices, chosen, choose) {
+  return h("div", { class: "segments", role: "group", "aria-label": label },
+    choices.map(([value, content]) =>
+      h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, content)));
+}
+
+/**
+ * A form that reports its values as they are typed.
+ * @param {(values: Record<string, string>) => void} onChange @param {...Child} fields
+ */
+export function filters(onChange, ...fields) {
+  let timer = 0;
+  function report() {
+    clearTimeout(timer);
+    const controls = [...form.querySelectorAll("input"), ...form.querySelectorAll("select")];
+    const values = controls.map((control) => {
+      const isOff = control.matches("[type=checkbox]:not(:checked)");
+      return [control.name, isOff ? "" : control.value.trim()];
+    });
+    onChange(Object.fromEntries(values));
+  }
+  const form = h("form", { class: "filters", role: "search" }, ...fields);
+  form.oninput = () => (clearTimeout(timer), (timer = setTimeout(report, 200)));
+  form.onsubmit = (event) => (event.preventDefault(), report());
+  return form;
+}

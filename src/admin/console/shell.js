@@ -1,0 +1,126 @@
+// What surrounds every page: the navigation, and the keys that work everywhere.
+
+/** @import { Session } from "./answers.d.ts" */
+
+import { get } from "./api.js";
+import { approvals } from "./pages/approvals.js";
+import { audit } from "./pages/audit.js";
+import { catalog } from "./pages/catalog.js";
+import { connect } from "./pages/connect.js";
+import { overview } from "./pages/overview.js";
+import { pins } from "./pages/pins.js";
+import { users } from "./pages/users.js";
+import { h, show } from "./parts/dom.js";
+import { count } from "./parts/format.js";
+import { icon } from "./parts/icons.js";
+import { Page, repeat } from "./parts/page.js";
+
+const PAGES = { overview, catalog, audit, approvals, pins, users, connect };
+/** @typedef {keyof typeof PAGES} PageName */
+
+const THEME = "tollhouse.theme";
+const COUNT_INTERVAL_MS = 10_000;
+
+/** @param {Session} session @param {AbortSignal} signal @param {() => void} signOut */
+export function openShell(session, signal, signOut) {
+  const names = /** @type {PageName[]} */ (session.role === "approver" ? ["approvals"] : Object.keys(PAGES));
+  const [links, main] = [h("ul"), h("main", { tabindex: "-1" })];
+  /** @type {Partial<Record<PageName, number>>} */
+  const waiting = {};
+  let [current, leaving] = [names[0], new AbortController()];
+
+  const showLinks = () => show(links, names.map((name) => link(name, name === current, waiting[name])));
+  /** @param {PageName} name @param {number} number */
+  function setWaiting(name, number) {
+    waiting[name] = number;
+    showLinks();
+  }
+  function route() {
+    const [, name, query] = location.hash.match(/^#\/(\w*)\??(.*)$/) ?? [];
+    current = names.find((known) => known === name) ?? names[0];
+    leaving.abort();
+    leaving = new AbortController();
+    const ended = AbortSignal.any([signal, leaving.signal]);
+    const page = new Page(current, new URLSearchParams(query), session, ended, setWaiting.bind(null, current));
+    document.title = `${titleOf(current)} · Tollhouse`;
+    main.replaceChildren(PAGES[current](page));
+    showLinks();
+  }
+
+  document.body.replaceChildren(
+    h("div", { class: "shell" },
+      h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the page"),
+      h("header", { class: "sidebar" },
+        h("div", { class: "brand" }, h("img", { src: "icon.svg", alt: "" }), "Tollhouse"),
+        h("nav", { "aria-label": "Pages" }, links),
+        account(session, signOut)),
+      main,
+      h("div", { id: "toasts", role: "status" })),
+  );
+  route();
+  addEventListener("hashchange", () => (route(), main.focus()), { signal });
+  addEventListener("keydown", onKey, { signal });
+  // The pages themselves say what is wrong when these fail.
+  repeat(signal, COUNT_INTERVAL_MS, () => Promise.allSettled([
+    get("/approvals", {}, signal).then((all) => setWaiting("approvals", countWaiting(all.approvals) + all.more)),
+    names.includes("pins") && get("/pins", {}, signal).then((all) => setWaiting("pins", countWaiting(all.changes))),
+  ]));
+}
+
+/** Without a choice, the system's. */
+export function applyTheme() {
+  document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "system";
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (localStorage.getItem(THEME) ?? system) === "dark" ? "light" : "dark";
+  if (next === system) localStorage.removeItem(THEME);
+  else localStorage.setItem(THEME, next);
+  applyTheme();
+}
+
+/** @param {PageName} name @param {boolean} isCurrent */
+function link(name, isCurrent, waiting = 0) {
+  return h("li", {},
+    h("a", { href: `#/${name}`, "aria-current": isCurrent && "page" },
+      icon(name),
+      titleOf(name),
+      waiting > 0 && h("span", { class: "count", "aria-label": `${waiting} waiting` }, count(waiting))));
+}
+
+/** @param {Session} session @param {() => void} signOut */
+function account({ user, role, version }, signOut) {
+  /** @param {string} label @param {"theme" | "leave"} name @param {() => void} onclick */
+  const tool = (label, name, onclick) =>
+    h("button", { class: "quiet", "aria-label": label, title: label, onclick }, icon(name));
+  return h("div", { class: "account" },
+    h("div", { class: "who" },
+      h("strong", {}, user ?? "Admin token"),
+      h("small", {}, `${role === "auditor" ? "read-only" : role} · v${version}`)),
+    tool("Switch between light and dark", "theme", switchTheme),
+    tool("Sign out", "leave", signOut));
+}
+
+/** `/` goes to the page's search, and the arrows go from row to row. @param {KeyboardEvent} event */
+function onKey(event) {
+  const { target, key } = event;
+  if (!(target instanceof Element) || target.closest("input, textarea, select, dialog")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const row = target.closest(".opener")?.closest("tr");
+  const neighbour = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[key];
+  const next = key === "/" ? document.querySelector("main [type=search]") : neighbour?.querySelector(".opener");
+  if (!(next instanceof HTMLElement)) return;
+  event.preventDefault();
+  next.focus();
+}
+
+/** @param {{ state: string }[]} items */
+function countWaiting(items) {
+  return items.filter(({ state }) => state === "waiting").length;
+}
+
+/** @param {string} name */
+function titleOf(name) {
+  return name[0].toUpperCase() + name.slice(1);
+}

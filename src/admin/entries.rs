@@ -1,0 +1,226 @@
+//! Everything that the upstreams list, searched, with the rule that decides each entry for a caller.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::court::{Decision, Finding};
+use super::{Persona, Rejection, viewer};
+use crate::catalog::{Entry, Snapshot, View, Viewer};
+use crate::config::Labels;
+use crate::gateway::Gateway;
+use crate::mcp::{Era, Kind};
+use crate::policy::{Facts, Step};
+
+const USUAL_LIMIT: usize = 50;
+const MOST_ENTRIES: usize = 500;
+const LONGEST_DESCRIPTION: usize = 300;
+
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum EntryKind {
+    #[default]
+    Tool,
+    Prompt,
+    Resource,
+    Template,
+}
+
+/// Whose eyes the catalog is seen with. Without a caller, nothing is judged.
+#[derive(Deserialize, JsonSchema)]
+struct Eyes {
+    #[serde(flatten)]
+    caller: Persona,
+    /// Only what /mcp/NAME has.
+    profile: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct EntrySearch {
+    #[serde(default)]
+    kind: EntryKind,
+    /// Words that must all be in the name, target or description, in any case.
+    #[serde(default)]
+    search: String,
+    upstream: Option<String>,
+    #[serde(flatten)]
+    eyes: Eyes,
+    /// Leave out what the caller would not be listed.
+    #[serde(default)]
+    listed_only: bool,
+    #[serde(default)]
+    offset: usize,
+    /// Up to 500. Default: 50.
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct WhichEntry {
+    #[serde(default)]
+    kind: EntryKind,
+    /// `upstream/original-name`.
+    target: String,
+    #[serde(flatten)]
+    eyes: Eyes,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct EntryPage {
+    /// How many of each kind match.
+    totals: BTreeMap<EntryKind, usize>,
+    /// Matches in the name come first.
+    entries: Vec<EntryRow>,
+    /// The groups of the caller who was judged.
+    groups: Option<Vec<String>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct EntryRow {
+    name: String,
+    target: String,
+    /// In a page, its first 300 characters.
+    description: Option<String>,
+    labels: Labels,
+    /// The operator's reason.
+    disabled: Option<String>,
+    /// `unknown` if it depends on the arguments or the time.
+    finding: Option<Finding>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct EntryDetail {
+    #[serde(flatten)]
+    row: EntryRow,
+    /// As clients get it, in JSON text.
+    definition: String,
+    /// What each rule makes of it, for the caller.
+    rules: Vec<Step>,
+}
+
+/// The catalog as one caller's connection has it, before the policy.
+struct Shelves<'a> {
+    gateway: &'a Gateway,
+    viewer: &'a Viewer,
+    view: View<'a>,
+    snapshot: Arc<Snapshot>,
+    is_judged: bool,
+}
+
+impl EntrySearch {
+    pub fn run(&self, gateway: &Gateway) -> Result<EntryPage, Rejection> {
+        let limit = self.limit.unwrap_or(USUAL_LIMIT);
+        if limit > MOST_ENTRIES {
+            return Err(Rejection::invalid(format!("a page has at most {MOST_ENTRIES} entries")));
+        }
+        let viewer = self.eyes.viewer(gateway)?;
+        let shelves = Shelves::new(gateway, &viewer, &self.eyes);
+        let search = self.search.to_lowercase();
+        let words: Vec<_> = search.split_whitespace().collect();
+        let groups = shelves.is_judged.then(|| viewer.party.caller.groups.clone());
+        let mut page = EntryPage { totals: BTreeMap::new(), entries: Vec::new(), groups };
+        for kind in EntryKind::ALL {
+            let mut found: Vec<_> = (shelves.entries(kind))
+                .filter(|it| self.upstream.iter().all(|name| *it.upstream.name == **name))
+                .filter_map(|entry| Some((rank(entry, &words)?, entry)))
+                .filter(|(_, entry)| !self.listed_only || shelves.lists(entry))
+                .collect();
+            page.totals.insert(kind, found.len());
+            if kind == self.kind {
+                found.sort_by_key(|(rank, _)| *rank);
+                let shown = found.iter().skip(self.offset).take(limit);
+                page.entries =
+                    shown.map(|(_, entry)| shelves.row(entry, LONGEST_DESCRIPTION)).collect();
+            }
+        }
+        Ok(page)
+    }
+}
+
+impl WhichEntry {
+    pub fn show(&self, gateway: &Gateway) -> Result<EntryDetail, Rejection> {
+        let viewer = self.eyes.viewer(gateway)?;
+        let shelves = Shelves::new(gateway, &viewer, &self.eyes);
+        let entry = shelves.entries(self.kind).find(|entry| *entry.target == self.target);
+        let entry = entry
+            .ok_or_else(|| Rejection::conflict(format!("`{:.200}` is not listed", self.target)))?;
+        let policy = gateway.catalog.policy.as_ref().filter(|_| shelves.is_judged);
+        let facts = Facts::about(&viewer.party.caller, entry.as_target());
+        Ok(EntryDetail {
+            row: shelves.row(entry, usize::MAX),
+            definition: entry.definition(Era::Modern).to_string(),
+            rules: policy.map(|policy| policy.explain(&facts)).unwrap_or_default(),
+        })
+    }
+}
+
+impl EntryKind {
+    /// In the order of [`Kind::ALL`].
+    const ALL: [Self; 4] = [Self::Tool, Self::Prompt, Self::Resource, Self::Template];
+}
+
+impl Eyes {
+    fn viewer(&self, gateway: &Gateway) -> Result<Viewer, Rejection> {
+        let profile = self.profile.as_deref().unwrap_or_default();
+        viewer(gateway, profile, self.caller.caller(&gateway.config))
+    }
+}
+
+impl<'a> Shelves<'a> {
+    fn new(gateway: &'a Gateway, viewer: &'a Viewer, eyes: &Eyes) -> Self {
+        let (view, snapshot) = (gateway.catalog.view(viewer), gateway.catalog.snapshot());
+        Self { gateway, viewer, view, snapshot, is_judged: eyes.caller.is_given() }
+    }
+
+    fn entries(&self, kind: EntryKind) -> impl Iterator<Item = &Arc<Entry>> {
+        let (kind, profile) = (Kind::ALL[kind as usize], &self.viewer.profile.config);
+        let shelves = self.snapshot.upstreams().filter_map(|upstream| self.view.shelf(upstream));
+        shelves.flat_map(move |shelf| shelf.entries(kind)).filter(move |entry| {
+            profile.selects(kind, &entry.upstream.name, &entry.target) || self.view.shows(entry)
+        })
+    }
+
+    fn lists(&self, entry: &Entry) -> bool {
+        self.view.shows(entry) && self.snapshot.disabled(entry).is_none()
+    }
+
+    fn row(&self, entry: &Entry, longest: usize) -> EntryRow {
+        EntryRow {
+            name: entry.exposed.to_string(),
+            target: entry.target.to_string(),
+            description: description_of(entry).map(|text| text.chars().take(longest).collect()),
+            labels: entry.labels.clone(),
+            disabled: self.snapshot.disabled(entry).map(String::from),
+            finding: self.is_judged.then(|| self.judge(entry)),
+        }
+    }
+
+    fn judge(&self, entry: &Entry) -> Finding {
+        match &self.gateway.catalog.policy {
+            Some(policy) => Finding::from(&self.view.judge(policy, entry, None, None)),
+            None => Finding::without_a_rule(Decision::Allow, "there is no policy"),
+        }
+    }
+}
+
+/// 0 if every word is in a name, 1 if some are only in the description.
+fn rank(entry: &Entry, words: &[&str]) -> Option<u8> {
+    if words.is_empty() {
+        return Some(0);
+    }
+    let names = format!("{} {}", entry.exposed, entry.target).to_lowercase();
+    let mut rest = words.iter().filter(|word| !names.contains(**word)).peekable();
+    if rest.peek().is_none() {
+        return Some(0);
+    }
+    let description = description_of(entry)?.to_lowercase();
+    rest.all(|word| description.contains(word)).then_some(1)
+}
+
+fn description_of(entry: &Entry) -> Option<String> {
+    entry.definition(Era::Modern).as_object()?.str("description").map(String::from)
+}

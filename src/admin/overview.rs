@@ -1,0 +1,173 @@
+//! One replica at a glance: its recent calls, and how each upstream is doing.
+
+use std::cmp::Reverse;
+
+use chrono::Utc;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::traffic::{self, Cause, Counts, SLOT, Tally};
+use super::{DisabledReport, Rejection, UpstreamList, UpstreamReport};
+use crate::catalog::{Health, Snapshot};
+use crate::config::UpstreamConfig;
+use crate::gateway::Gateway;
+use crate::mask;
+use crate::mcp::{Era, Kind};
+
+const POINTS: usize = 60;
+const MOST_REFUSALS: usize = 10;
+const MOST_HIDDEN: usize = 20;
+/// A shorter value is no secret, and would be found inside ordinary words.
+const SHORTEST_SECRET: usize = 6;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Window {
+    /// How far to look back: 5, 10 and so on up to 60. Default: 5.
+    minutes: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Overview {
+    uptime_seconds: u64,
+    step_seconds: u64,
+    /// When the last point began, in milliseconds since 1970. That point is still filling.
+    last_point_at: i64,
+    /// 60 steps, oldest first.
+    points: Vec<Figures>,
+    total: Figures,
+    /// The ten commonest causes.
+    refusals: Vec<RefusalCount>,
+    upstreams: Vec<UpstreamOverview>,
+    disabled: Vec<DisabledReport>,
+}
+
+/// Of requests for upstreams that have ended.
+#[derive(Serialize, JsonSchema)]
+struct Figures {
+    calls: u64,
+    /// By the gateway.
+    refused: u64,
+    /// The upstream was down or late.
+    failed: u64,
+    /// The upstream answered with an error.
+    errors: u64,
+    /// The wait for the upstream, estimated from a histogram.
+    p50_ms: Option<f64>,
+    p95_ms: Option<f64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct RefusalCount {
+    #[serde(flatten)]
+    cause: Cause,
+    count: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct UpstreamOverview {
+    #[serde(flatten)]
+    report: UpstreamReport,
+    /// `modern` or `legacy`.
+    era: Option<&'static str>,
+    /// More about `error`, with the end of a child's standard error. Not for auditors.
+    detail: Option<String>,
+    /// The first 20 entries that it lists and the gateway cannot serve, each with the reason.
+    hidden: Vec<String>,
+    total: Figures,
+    /// Its calls in each step.
+    calls: Vec<u64>,
+}
+
+impl Window {
+    pub fn report(
+        &self,
+        gateway: &Gateway,
+        UpstreamList { upstreams, disabled }: UpstreamList,
+        shows_detail: bool,
+    ) -> Result<Overview, Rejection> {
+        let minutes = self.minutes.unwrap_or(5);
+        if !(5..=60).contains(&minutes) || !minutes.is_multiple_of(5) {
+            return Err(Rejection::invalid("minutes is 5, 10 and so on up to 60"));
+        }
+        let step_seconds = minutes * 60 / POINTS as u64;
+        let (points, age) = traffic::recent(POINTS, step_seconds / SLOT.as_secs());
+        let mut all = Counts::default();
+        points.iter().for_each(|point| all.add(point));
+
+        let snapshot = gateway.catalog.snapshot();
+        let upstreams = upstreams.into_iter().map(|report| {
+            let mut overview = UpstreamOverview::new(report, &points, &all);
+            overview.observe(&snapshot, shows_detail);
+            overview
+        });
+        let refusals = all.refusals.clone().into_iter();
+        let mut refusals: Vec<_> =
+            refusals.map(|(cause, count)| RefusalCount { cause, count }).collect();
+        refusals.sort_by_key(|refusal| Reverse(refusal.count));
+        refusals.truncate(MOST_REFUSALS);
+        Ok(Overview {
+            uptime_seconds: traffic::uptime().as_secs(),
+            step_seconds,
+            last_point_at: (Utc::now() - age).timestamp_millis(),
+            points: points.iter().map(|point| Figures::of(&point.total())).collect(),
+            total: Figures::of(&all.total()),
+            refusals,
+            upstreams: upstreams.collect(),
+            disabled,
+        })
+    }
+}
+
+impl Figures {
+    fn of(tally: &Tally) -> Self {
+        let Tally { calls, refused, failed, errors, .. } = *tally;
+        let [p50_ms, p95_ms] = [0.5, 0.95].map(|quantile| tally.wait_quantile(quantile));
+        Self { calls, refused, failed, errors, p50_ms, p95_ms }
+    }
+}
+
+impl UpstreamOverview {
+    fn new(report: UpstreamReport, points: &[Counts], all: &Counts) -> Self {
+        let calls = |point: &Counts| point.upstreams.get(&report.name).map_or(0, |it| it.calls);
+        Self {
+            total: Figures::of(all.upstreams.get(&report.name).unwrap_or(&Tally::default())),
+            calls: points.iter().map(calls).collect(),
+            report,
+            era: None,
+            detail: None,
+            hidden: Vec::new(),
+        }
+    }
+
+    fn observe(&mut self, snapshot: &Snapshot, shows_detail: bool) {
+        let Some(upstream) = snapshot.upstream(&self.report.name) else { return };
+        let era = snapshot.shared_shelf(upstream).map(|it| it.listing.server.revision.era());
+        self.era = era.map(|era| if era == Era::Modern { "modern" } else { "legacy" });
+        if let Health::Down(failure) = snapshot.health(upstream)
+            && shows_detail
+            && self.report.error.is_some()
+            && !failure.detail.is_empty()
+        {
+            self.detail = Some(without_secrets(&failure.detail, &upstream.config));
+        }
+        let hidden = snapshot.hidden(upstream).into_iter().take(MOST_HIDDEN);
+        let noun = |kind| if kind == Kind::Template { "template" } else { Kind::noun(kind) };
+        let hidden = hidden.map(|it| format!("{} {:.200}: {}", noun(it.kind), it.name, it.reason));
+        self.hidden = hidden.collect();
+    }
+}
+
+/// Hides what the configuration gave the upstream, and then whatever else looks like a secret.
+fn without_secrets(text: &str, config: &UpstreamConfig) -> String {
+    let given = config.args.iter().chain(config.env.values()).map(|value| value.expose());
+    let headers = config.headers.values().filter_map(|value| value.0.to_str().ok());
+    let url = config.url.iter().flat_map(|url| [url.path(), url.query().unwrap_or_default()]);
+    let mut secrets: Vec<_> = (given.chain(headers).chain(url))
+        // Also what follows `--key=` or `Bearer `.
+        .flat_map(|value| [value, value.split_once(['=', ' ']).map_or("", |(_, rest)| rest)])
+        .filter(|secret| secret.len() >= SHORTEST_SECRET)
+        .collect();
+    secrets.sort_by_key(|secret| Reverse(secret.len()));
+    let text = secrets.iter().fold(text.to_owned(), |text, it| text.replace(it, "[hidden]"));
+    mask::text(&text).into()
+}

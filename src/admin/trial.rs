@@ -1,0 +1,118 @@
+//! An operator's own call of a tool, through the same path as any client's.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use tokio::sync::Semaphore;
+
+use super::Rejection;
+use super::access::Operator;
+use crate::catalog::Viewer;
+use crate::edge::Edge;
+use crate::gateway::{Answers, Client, Outcome, Stop, Trace};
+use crate::identity::Caller;
+use crate::mcp::{Capabilities, Features, Json, Method, Object, Revision};
+use crate::upstream::{Call, Flight, Party, Step};
+
+/// Whom rules, limits and the audit log see when the admin token makes a call.
+const TOKEN_USER: &str = "tollhouse:admin";
+const CLIENT_NAME: Json = Json::literal(r#""Tollhouse admin API""#);
+
+static TRIALS: Semaphore = Semaphore::const_new(8);
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Trial {
+    /// The tool's name, as clients see it.
+    name: String,
+    #[schemars(with = "Option<Map<String, Value>>")]
+    arguments: Option<Box<RawValue>>,
+    /// Call it at /mcp/NAME.
+    #[serde(default)]
+    profile: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct TrialReport {
+    /// Who made the call.
+    user: String,
+    /// `ok`, `tool_error`, `error` (a JSON-RPC error), or `refused` (by the gateway).
+    outcome: &'static str,
+    /// With `refused`.
+    reason: Option<&'static str>,
+    rule: Option<Arc<str>>,
+    /// With `refused`, the sentence that a model would read. Otherwise the result or the error, as
+    /// JSON text.
+    answer: String,
+    duration_ms: f64,
+}
+
+impl Trial {
+    pub async fn run(self, edge: &Edge, operator: &Operator) -> Result<TrialReport, Rejection> {
+        let (gateway, started) = (edge.gateway.clone(), Instant::now());
+        let profile = gateway.profile(&self.profile).cloned().ok_or_else(|| {
+            Rejection::invalid(format!("there is no profile `{:.100}`", self.profile))
+        })?;
+        let text = self.arguments.as_deref().map_or("{}", RawValue::get);
+        let arguments = Json::parse(text.to_owned().into()).ok().filter(Json::is_object);
+        let arguments =
+            arguments.ok_or_else(|| Rejection::invalid("arguments is a JSON object"))?;
+        let _place = (TRIALS.try_acquire().ok().filter(|_| !edge.is_draining()))
+            .ok_or_else(|| Rejection::unavailable("it takes no more calls now; try again"))?;
+
+        let of_token = || Arc::new(Caller { id: TOKEN_USER.into(), ..Caller::default() });
+        let caller = operator.caller.clone().unwrap_or_else(of_token);
+        let party = Party { address: operator.address, ..Party::local(caller.clone()) };
+        let params = Object::default().with("name", &*self.name).with("arguments", arguments);
+        let call = Call::new(Method::CallTool, params, Features::empty());
+        let mut trace = Trace::default();
+        let span = trace.open(&party, Revision::MODERN, &Json::from(1), &call.method, &call.meta);
+        let client = Client {
+            viewer: Viewer { party, profile },
+            capabilities: Capabilities::default(),
+            name: Some(CLIENT_NAME),
+            answers: Answers::Never,
+            trace,
+        };
+        let mut flight = Flight::new(|events| async move {
+            tokio::select! {
+                biased;
+                () = client.viewer.party.caller.revocation.happened() => Err(Stop::revoked()),
+                outcome = gateway.call(&client, call, None, &events) => outcome,
+            }
+        });
+        let outcome = loop {
+            if let Step::Done(outcome) = flight.next().await {
+                break outcome;
+            }
+        };
+        span.end(&outcome);
+        Ok(TrialReport::new(&caller, outcome, started))
+    }
+}
+
+impl TrialReport {
+    fn new(caller: &Caller, outcome: Outcome, started: Instant) -> Self {
+        let (mut reason, mut rule) = (None, None);
+        let (outcome, answer) = match outcome {
+            Ok(result) => {
+                let outcome = if result.is_true("isError") { "tool_error" } else { "ok" };
+                (outcome, Json::from(result).to_string())
+            }
+            Err(Stop::Error(error)) => ("error", Json::from(error.fields().clone()).to_string()),
+            Err(Stop::Refused(refusal)) => {
+                (reason, rule) = (Some(refusal.reason), refusal.rule);
+                ("refused", refusal.sentence)
+            }
+            Err(Stop::NeedsScopes(scopes)) => {
+                reason = Some("insufficient_scope");
+                ("refused", format!("This call needs the scopes {}.", scopes.join(" ")))
+            }
+        };
+        let duration_ms = started.elapsed().as_secs_f64() * 1000.0;
+        Self { user: caller.id.to_string(), outcome, reason, rule, answer, duration_ms }
+    }
+}

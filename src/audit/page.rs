@@ -1,0 +1,235 @@
+//! The log, newest first, a page at a time. A page reads a bounded part of the log, so its cost
+//! does not depend on the log's size, and there is no index to keep or to trust.
+
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::ops::ControlFlow;
+use std::str::FromStr;
+use std::{fmt, io};
+
+use memchr::memmem::Finder;
+use wildmatch::WildMatch;
+
+use super::record::timestamp;
+use super::tape::{Header, Position, Rewind, Tape};
+use super::{Filter, Record};
+
+/// A page ends, full or not, once this many bytes have been looked through.
+const PAGE_BUDGET: usize = 16 << 20;
+/// How far past its call a result is looked for, in a page and for one record.
+const REACH_IN_A_PAGE: usize = 4 << 20;
+const REACH: usize = 1 << 30;
+/// The results of neighbours lie close together, so a search for one goes on a little.
+const SLACK: usize = 32 << 10;
+
+pub struct PageQuery {
+    pub filter: Filter,
+    pub limit: usize,
+    /// Only what is older than this.
+    pub before: Option<Cursor>,
+    /// Only what is newer than this.
+    pub after: Option<Cursor>,
+    /// The ids of calls whose results the reader lacks.
+    pub pending: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Page {
+    /// Calls with their results folded in, and events.
+    pub records: Vec<Record>,
+    /// Those of `pending` that were passed on the way.
+    pub results: Vec<Record>,
+    /// Where the page starts.
+    pub newer: Cursor,
+    /// Where it ends, unless nothing is left, and the time there.
+    pub older: Option<(Cursor, String)>,
+    pub unreadable: u64,
+}
+
+/// A position in each chain.
+#[derive(Default)]
+pub struct Cursor(BTreeMap<String, Position>);
+
+/// The next line of a chain. The newest is the greatest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Next {
+    time: [u8; 27],
+    chain: usize,
+    line: Vec<u8>,
+}
+
+/// Texts of which a line must hold one from each group, which spares most lines the parser.
+struct Sieve(Vec<Vec<Finder<'static>>>);
+
+impl PageQuery {
+    pub fn read(&self, tapes: &[Tape]) -> io::Result<Page> {
+        let mut chains = Vec::new();
+        for tape in tapes {
+            let floor = self.after.as_ref().map(|after| after.of(tape)).unwrap_or_default();
+            chains.push(tape.rewind(self.start_of(tape)?, floor));
+        }
+        let mut reached: Vec<_> = chains.iter().map(Rewind::position).collect();
+        let mut page = Page { newer: Cursor::new(tapes, &reached), ..Page::default() };
+
+        let since = self.filter.since.map(timestamp).unwrap_or_default();
+        let next_of = |chain: usize, rewind: &mut Rewind| {
+            let next = rewind.line()?.map(|line| Next::new(chain, line));
+            io::Result::Ok(next.filter(|next| next.time[..] >= *since.as_bytes()))
+        };
+        let mut heads = BinaryHeap::new();
+        for (chain, rewind) in chains.iter_mut().enumerate() {
+            heads.extend(next_of(chain, rewind)?);
+        }
+        let (sieve, mut spent, mut places) = (Sieve::new(&self.filter), 0, Vec::new());
+        while let Some(Next { time, chain, line }) = heads.pop() {
+            if page.records.len() == self.limit || spent >= PAGE_BUDGET {
+                let time = str::from_utf8(&time).unwrap_or_default().into();
+                page.older = Some((Cursor::new(tapes, &reached), time));
+                break;
+            }
+            spent += line.len() + 1;
+            reached[chain] = chains[chain].position();
+            if self.take(&line, &sieve, &mut page) {
+                places.push((&tapes[chain], reached[chain]));
+            }
+            heads.extend(next_of(chain, &mut chains[chain])?);
+        }
+        join(&mut page.records, &places, REACH_IN_A_PAGE)?;
+        Ok(page)
+    }
+
+    fn start_of(&self, tape: &Tape) -> io::Result<Position> {
+        match (&self.before, self.filter.until.map(timestamp)) {
+            (Some(before), _) => Ok(before.of(tape).min(tape.end()?)),
+            (None, Some(until)) => tape.seek(|header| header.time < until.as_bytes()),
+            (None, None) => tape.end(),
+        }
+    }
+
+    /// Says whether the line became a record of the page.
+    fn take(&self, line: &[u8], sieve: &Sieve, page: &mut Page) -> bool {
+        let header = Header::of(line);
+        if let Some(id) = header.as_ref().and_then(Header::result_of) {
+            if self.pending.iter().any(|pending| pending == id) {
+                page.results.extend(Record::parse(line));
+            }
+            return false;
+        }
+        if header.is_some() && !sieve.passes(line) {
+            return false;
+        }
+        let before = page.records.len();
+        match Record::parse(line) {
+            Ok(record) => page.records.extend(Some(record).filter(|it| self.filter.selects(it))),
+            Err(_) => page.unreadable += 1,
+        }
+        page.records.len() > before
+    }
+}
+
+impl Tape {
+    /// The record of this number. A call has its result folded in.
+    pub fn record(&self, seq: u64) -> io::Result<Option<Record>> {
+        let position = self.seek(|header| header.seq < seq)?;
+        let record = self.line_at(position)?.and_then(|line| Record::parse(&line).ok());
+        let mut record = record.filter(|record| record.seq == seq);
+        join(record.as_mut_slice(), &[(self, position)], REACH)?;
+        Ok(record)
+    }
+}
+
+impl Cursor {
+    fn new(tapes: &[Tape], positions: &[Position]) -> Self {
+        Self(tapes.iter().map(|tape| tape.name.clone()).zip(positions.iter().copied()).collect())
+    }
+
+    /// All of a chain that the cursor does not know came after it.
+    fn of(&self, tape: &Tape) -> Position {
+        self.0.get(&tape.name).copied().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(chain, at)| write!(f, "{chain}.{}.{}_", at.file, at.offset))
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let place = |text: &str| {
+            let (chain, position) = text.split_once('.')?;
+            let (file, offset) = position.split_once('.')?;
+            Some((
+                chain.into(),
+                Position { file: file.parse().ok()?, offset: offset.parse().ok()? },
+            ))
+        };
+        let places: Option<_> = text.split_terminator('_').map(place).collect();
+        places.map(Self).ok_or("the cursor is not one that a page gave")
+    }
+}
+
+impl Next {
+    /// What has no time sorts first, and so keeps its place in its chain.
+    fn new(chain: usize, line: Vec<u8>) -> Self {
+        let time = Header::of(&line).and_then(|header| header.time.try_into().ok());
+        Self { time: time.unwrap_or([u8::MAX; 27]), chain, line }
+    }
+}
+
+impl Sieve {
+    fn new(filter: &Filter) -> Self {
+        let of_globs = |globs: &Vec<WildMatch>| globs.iter().map(WildMatch::pattern).collect();
+        let mut groups: Vec<Vec<_>> =
+            [&filter.users, &filter.targets, &filter.events].map(of_globs).into();
+        groups.push(filter.id.iter().cloned().collect());
+        groups.push(filter.decision.iter().map(|decision| decision.name().into()).collect());
+        groups.retain(|group| !group.is_empty());
+        let finder = |text: &String| Finder::new(longest_literal(text)).into_owned();
+        Self(groups.iter().map(|group| group.iter().map(finder).collect()).collect())
+    }
+
+    fn passes(&self, line: &[u8]) -> bool {
+        self.0.iter().all(|group| group.iter().any(|finder| finder.find(line).is_some()))
+    }
+}
+
+/// The longest part of a glob that is neither a wildcard nor something that JSON might escape.
+fn longest_literal(glob: &str) -> &str {
+    let parts = glob.split(|c: char| !c.is_ascii_graphic() || "*?\"\\".contains(c));
+    parts.max_by_key(|part| part.len()).unwrap_or_default()
+}
+
+/// Folds each call's result into it. `places` says where each record is.
+fn join(records: &mut [Record], places: &[(&Tape, Position)], reach: usize) -> io::Result<()> {
+    let open = records.iter().enumerate().filter(|(_, record)| record.is_open());
+    let mut open: HashMap<_, _> = open.filter_map(|(at, it)| Some((it.id.clone()?, at))).collect();
+    let mut budget = reach.max(PAGE_BUDGET);
+    // Oldest first, since the way to one result leads past others.
+    for (at, (tape, position)) in places.iter().enumerate().rev() {
+        if !records.get(at).is_some_and(Record::is_open) {
+            continue;
+        }
+        // Calls that never ended may use up the budget, but not every chance of the others.
+        let mut left = reach.min(budget).max(SLACK);
+        tape.play(*position, |line| {
+            let id = Header::of(line).and_then(|header| header.result_of());
+            if let Some(call) = id.and_then(|id| open.remove(id))
+                && let Ok(result) = Record::parse(line)
+            {
+                records[call].fold_in(result);
+                left = if call == at { SLACK } else { left };
+            }
+            // One call with large arguments must not hide its own result.
+            let cost = line.len().min(SLACK / 4);
+            (left, budget) = (left.saturating_sub(cost), budget.saturating_sub(line.len()));
+            if left == 0 || open.is_empty() {
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        })?;
+    }
+    Ok(())
+}
