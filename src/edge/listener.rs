@@ -142,7 +142,9 @@ impl Workers {
         self.shared.connections.close();
         self.shared.connections.wait().await;
         // A legacy call runs on without its connection.
-        while self.requests_in_flight() > 0 {
+        let awaits_peers =
+            || self.shared.current.get().is_some_and(|edge| edge.gateway.awaits_peers());
+        while self.requests_in_flight() > 0 || awaits_peers() {
             sleep(Duration::from_millis(20)).await;
         }
     }

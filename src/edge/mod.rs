@@ -79,7 +79,9 @@ impl Edge {
             is_draining: false.into(),
             closing: CancellationToken::new(),
         };
-        Self::open(gateway, identity, Arc::new(shared), None)
+        let edge = Self::open(gateway, identity, Arc::new(shared), None);
+        edge.serve_peers();
+        edge
     }
 
     /// Each request from now on is served by the new one.
@@ -157,8 +159,12 @@ impl Edge {
         let has_session = request.headers().contains_key(crate::mcp::headers::SESSION_ID);
         let served = match *request.method() {
             Method::POST => self.clone().post(viewer, request, peer).await,
-            Method::GET if has_session => self.legacy_get(viewer, request.headers()),
-            Method::DELETE if has_session => self.legacy_delete(viewer, request.headers()),
+            Method::GET if has_session => {
+                Box::pin(self.legacy_get(viewer, request.headers())).await
+            }
+            Method::DELETE if has_session => {
+                Box::pin(self.legacy_delete(viewer, request.headers())).await
+            }
             _ => return response::wrong_method(),
         };
         let mut response = served.unwrap_or_else(Response::from);

@@ -89,6 +89,16 @@ impl Answer {
         Self::error(StatusCode::SERVICE_UNAVAILABLE, None, error).with_header(RETRY_AFTER, 1.into())
     }
 
+    pub fn store_away() -> Self {
+        let error =
+            RpcError::new(code::REFUSED, "The gateway's shared store is unavailable; try again")
+                .with(
+                    "data",
+                    Json::literal(r#"{"reason":"store_unavailable","retryAfterMs":5000}"#),
+                );
+        Self::error(StatusCode::SERVICE_UNAVAILABLE, None, error).with_header(RETRY_AFTER, 5.into())
+    }
+
     #[must_use]
     pub fn with_header(self, name: HeaderName, value: HeaderValue) -> Self {
         Self { header: Some((name, value)), ..self }

@@ -1,17 +1,23 @@
 //! A client that listens between its calls: it hears when its own lists have really changed, and of
 //! what it has subscribed to. It follows each reload, and loses what it may no longer have.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::measure::Holding;
 use super::subject::Subject;
 use super::{Client, Gateway, Stop};
+use crate::identity::Caller;
 use crate::mcp::{Era, Json, Kind, Method, Notification, Object};
 use crate::upstream::{Event, Events, Failure, Subscription, Topic};
+
+const AGREEMENT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Listening {
     client: Mutex<Client>,
@@ -115,6 +121,31 @@ impl Listening {
             self.review.notify_one();
         }
         has_changed
+    }
+
+    pub fn caller(&self) -> Arc<Caller> {
+        self.client.lock().viewer.party.caller.clone()
+    }
+
+    /// Holds just these subscriptions, which another replica has admitted, as far as they are
+    /// still allowed. It waits a moment for the upstreams to agree.
+    pub async fn subscribe_to_just(&self, gateway: &Gateway, uris: &BTreeSet<String>) {
+        let client = self.client.lock().clone();
+        let missing: Vec<_> = {
+            let mut held = self.held.lock();
+            held.retain(|uri, _| uris.contains(uri));
+            self.holding.set(held.len());
+            uris.iter().filter(|uri| !held.contains_key(*uri)).collect()
+        };
+        let subscribe = async |uri: &String| {
+            let params = Object::default().with("uri", uri.as_str());
+            let subject = gateway.resolve(&client, &Method::Subscribe, &params).await.ok();
+            let subject = subject.filter(|subject| gateway.still_allows(&client, subject))?;
+            let subscription = gateway.watch(&client, subject, &self.events).ok()?;
+            timeout(AGREEMENT_PATIENCE, subscription.granted()).await.ok();
+            self.hold(gateway, &Method::Subscribe, &uri.as_str().into(), subscription).ok()
+        };
+        join_all(missing.into_iter().map(|uri| subscribe(uri))).await;
     }
 
     pub fn unsubscribe(&self, uri: &str) {

@@ -7,9 +7,19 @@ use serde_json::json;
 
 use crate::audit::Audit;
 use crate::store::Database;
+use crate::upstream::Host;
 
+const MEETING_PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const REGISTER_INTERVAL: Duration = Duration::from_mins(1);
+
+/// Keeps in touch with the other replicas from now on, and waits a moment for the first contact.
+pub(super) async fn meet_peers(host: &Host) {
+    if let Some(cluster) = &host.cluster {
+        host.spawn(cluster.peers.clone().run());
+        tokio::time::timeout(MEETING_PATIENCE, cluster.peers.era_after(None)).await.ok();
+    }
+}
 
 /// Keeps the replica's audit chain registered, and tells of a store that was emptied. It never ends.
 pub(super) async fn keep(database: Database, audit: Arc<Audit>) {

@@ -14,6 +14,7 @@ mod measure;
 mod membership;
 mod outcome;
 mod parking;
+mod parking_peers;
 mod path;
 mod record;
 mod subject;
@@ -36,7 +37,7 @@ use crate::catalog::{Catalog, Profile, Viewer};
 use crate::config::{Config, Current};
 use crate::limits::Limits;
 use crate::mcp::{Capabilities, Features, Json};
-use crate::store::{Database, Keys, Sealer, StateDir};
+use crate::store::{Cluster, Database, Keys, Sealer, StateDir};
 use crate::upstream::{Asserter, Host, Pool, Upstream};
 
 /// The gateway under one configuration. A reload makes another, which shares the first half.
@@ -96,8 +97,15 @@ impl Gateway {
         let keys = Keys::load(&config.secret, &state)?;
         let database = Database::open(&config)?;
         let switches = database.switches().await?;
-        let pool =
-            Pool::new(Host::new(config.bounds.clone(), state, Asserter::new(&config, &keys)?));
+        let sealer = Arc::new(Sealer::new(&keys));
+        let cluster = Cluster::on(&database, &sealer).filter(|_| matches!(role, Role::Serve));
+        let pool = Pool::new(Host::new(
+            config.bounds.clone(),
+            state,
+            Asserter::new(&config, &keys)?,
+            cluster,
+        ));
+        membership::meet_peers(&pool.host).await;
         let catalog = Catalog::start(&config, &pool, &switches, None)?;
         let audit = match role {
             Role::Serve => Audit::open(&config, &keys)?,
@@ -107,7 +115,7 @@ impl Gateway {
         let gateway = Arc::new(Self {
             current: Current::default(),
             host: pool.host.clone(),
-            sealer: Arc::new(Sealer::new(&keys)),
+            sealer,
             in_flight: Arc::default(),
             parking: Arc::default(),
             config_hash: audit.log().map(|log| log.hash_of(&config)),
@@ -121,6 +129,7 @@ impl Gateway {
             limits,
         });
         gateway.current.set(&gateway);
+        gateway.parking.serve_peers(&gateway.host);
         gateway.host.spawn(gateway.database.clone().follow());
         if let Role::Serve = role {
             gateway.host.spawn(bookkeeping);

@@ -51,6 +51,14 @@ impl Stop {
         Self::refused("credential_revoked", sentence)
     }
 
+    pub fn store_away() -> Self {
+        let sentence = "The gateway's shared store is unavailable, so the request did not run. Try again in 5 s.";
+        Self::Refused(Refusal {
+            retry_after: Some(DEFAULT_RETRY),
+            ..Refusal::new("store_unavailable", sentence)
+        })
+    }
+
     /// The same for what does not exist and for what the caller may not see.
     pub fn unknown(kind: Kind, name: &str) -> Self {
         if kind.is_named() {

@@ -7,23 +7,41 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::input::{self, Binding, tag};
+use super::parking_peers::resume_elsewhere;
 use super::{Gateway, Outcome};
 use crate::identity::{Caller, UserId};
+use crate::mcp::Object;
 use crate::store::random;
 use crate::upstream::{Call, Event, Events, Flight, Host, Question, Step};
 
 /// Questions that come this close together go to the client in one result.
 const GATHER: Duration = Duration::from_millis(25);
 
-/// Each user's parked calls, oldest first.
-#[derive(Default)]
-pub(super) struct Parking(Mutex<HashMap<UserId, Vec<Spot>>>);
+pub(super) struct Parking {
+    /// Each user's parked calls, oldest first.
+    spots: Mutex<HashMap<UserId, Vec<Spot>>>,
+    /// The first half of each id, by which this process knows its own.
+    mark: u64,
+    /// The calls that run on here for a client of another replica.
+    pub for_peers: TaskTracker,
+}
+
+/// By the key of the question.
+pub(super) type Answers = Vec<(String, Object)>;
+
+/// How a round ends.
+pub(super) enum Pause {
+    /// With the result that asks, and the id that the call is parked under.
+    Asks(Object, u128),
+    Done(Outcome),
+}
 
 struct Spot {
     id: u128,
+    caller: Arc<Caller>,
     call: Running,
     _expiry: AbortOnDropHandle<()>,
 }
@@ -51,35 +69,99 @@ impl Gateway {
         call: &Call,
         events: &Events,
     ) -> Outcome {
-        let spot = self.parking.take(&binding.client.viewer.party.caller.id, id);
-        let mut running = spot.ok_or_else(input::bad_state)?.call;
-        for (key, answer) in input::answers_in(call).unwrap_or_default() {
+        let (user, answers) =
+            (&binding.client.viewer.party.caller.id, input::answers_in(call).unwrap_or_default());
+        let pause = match self.host.cluster.as_ref().filter(|_| !self.parking.has_made(id)) {
+            Some(cluster) => resume_elsewhere(cluster, user, id, answers, events).await,
+            None => self.parking.resume(&self.host, user, id, answers, events).await,
+        };
+        self.end_round(binding, pause)
+    }
+
+    /// In a cluster, a replica that drains can still get a parked call's answers through the others.
+    pub fn awaits_peers(&self) -> bool {
+        let Parking { spots, for_peers, .. } = &*self.parking;
+        self.host.cluster.is_some() && !(spots.lock().is_empty() && for_peers.is_empty())
+    }
+
+    /// How many calls each user has parked.
+    pub fn parked_by_user(&self) -> Vec<usize> {
+        self.parking.spots.lock().values().map(Vec::len).collect()
+    }
+
+    pub fn cancel_parked(&self, user: &UserId) {
+        let spots = self.parking.spots.lock().remove(user);
+        spots.into_iter().flatten().for_each(|spot| spot.call.cancel(&self.host));
+    }
+
+    pub(super) async fn attend(
+        &self,
+        binding: &Binding<'_>,
+        running: Running,
+        events: &Events,
+    ) -> Outcome {
+        let caller = &binding.client.viewer.party.caller;
+        self.end_round(binding, self.parking.follow(&self.host, caller, running, events).await)
+    }
+
+    fn end_round(&self, binding: &Binding, pause: Pause) -> Outcome {
+        match pause {
+            Pause::Asks(result, id) => {
+                Ok(self.with_state(result, binding, tag::PARKED, &id.to_be_bytes()))
+            }
+            Pause::Done(outcome) => self.relay_questions(
+                binding,
+                binding.client.askable_by(&binding.entry.upstream),
+                outcome,
+            ),
+        }
+    }
+}
+
+impl Default for Parking {
+    fn default() -> Self {
+        Self {
+            spots: Mutex::default(),
+            mark: u64::from_be_bytes(random()),
+            for_peers: TaskTracker::new(),
+        }
+    }
+}
+
+impl Parking {
+    pub fn has_made(&self, id: u128) -> bool {
+        (id >> 64) as u64 == self.mark
+    }
+
+    pub async fn resume(
+        self: &Arc<Self>,
+        host: &Arc<Host>,
+        user: &UserId,
+        id: u128,
+        answers: Answers,
+        events: &Events,
+    ) -> Pause {
+        let Some(Spot { caller, call: mut running, .. }) = self.take(user, id) else {
+            return Pause::Done(Err(input::bad_state()));
+        };
+        for (key, answer) in answers {
             if let Some(at) =
                 running.questions.iter().position(|(number, _)| input::key(*number) == key)
             {
                 running.questions.remove(at).1.answer.send(Ok(answer)).ok();
             }
         }
-        self.attend(binding, running, events).await
-    }
-
-    /// How many calls each user has parked.
-    pub fn parked_by_user(&self) -> Vec<usize> {
-        self.parking.0.lock().values().map(Vec::len).collect()
-    }
-
-    pub fn cancel_parked(&self, user: &UserId) {
-        let spots = self.parking.0.lock().remove(user);
-        spots.into_iter().flatten().for_each(|spot| spot.call.cancel(&self.host));
+        self.follow(host, &caller, running, events).await
     }
 
     /// Follows the call to its end, or until it has to wait for the client.
-    pub(super) async fn attend(
-        &self,
-        binding: &Binding<'_>,
+    async fn follow(
+        self: &Arc<Self>,
+        host: &Arc<Host>,
+        caller: &Arc<Caller>,
         mut running: Running,
         events: &Events,
-    ) -> Outcome {
+    ) -> Pause {
         let mut gathered_at = None;
         loop {
             running.questions.retain(|(_, question)| !question.answer.is_closed());
@@ -100,28 +182,22 @@ impl Gateway {
                     running.asked += 1;
                     running.questions.push((running.asked, question));
                 }
-                Step::Done(outcome) => {
-                    let askable = binding.client.askable_by(&binding.entry.upstream);
-                    return self.relay_questions(binding, askable, outcome);
-                }
+                Step::Done(outcome) => return Pause::Done(outcome),
             }
         }
         let questions = running.questions.iter();
         let result = input::input_required(questions.map(|(number, question)| {
             (*number, (question.method.clone(), question.params.clone()))
         }));
-        let id = self.parking.park(&self.host, &binding.client.viewer.party.caller, running);
-        Ok(self.with_state(result, binding, tag::PARKED, &id.to_be_bytes()))
+        Pause::Asks(result, self.park(host, caller, running))
     }
-}
 
-impl Parking {
     fn park(self: &Arc<Self>, host: &Arc<Host>, caller: &Arc<Caller>, mut call: Running) -> u128 {
         call.flight = call.flight.in_background();
-        let id = u128::from_be_bytes(random());
+        let id = u128::from(self.mark) << 64 | u128::from(u64::from_be_bytes(random()));
         let (parking, owner, expiring) = (self.clone(), caller.clone(), host.clone());
         let deadline = call.waiting_since + host.bounds.input_timeout.0;
-        let mut users = self.0.lock();
+        let mut users = self.spots.lock();
         let expiry = host.spawn(async move {
             timeout_at(deadline, owner.revocation.happened()).await.ok();
             if let Some(spot) = parking.take(&owner.id, id) {
@@ -129,7 +205,12 @@ impl Parking {
             }
         });
         let spots = users.entry(caller.id.clone()).or_default();
-        spots.push(Spot { id, call, _expiry: AbortOnDropHandle::new(expiry) });
+        spots.push(Spot {
+            id,
+            caller: caller.clone(),
+            call,
+            _expiry: AbortOnDropHandle::new(expiry),
+        });
         if spots.len() > host.bounds.parked_calls_per_user.get() {
             spots.remove(0).call.cancel(host);
         }
@@ -137,7 +218,7 @@ impl Parking {
     }
 
     fn take(&self, user: &UserId, id: u128) -> Option<Spot> {
-        let mut users = self.0.lock();
+        let mut users = self.spots.lock();
         let spots = users.get_mut(user)?;
         let spot = spots.remove(spots.iter().position(|spot| spot.id == id)?);
         if spots.is_empty() {

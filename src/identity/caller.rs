@@ -37,6 +37,12 @@ impl Caller {
             == (&other.id, &other.groups, &other.scopes, &other.client)
     }
 
+    /// [`Self::is_like`], for callers on different replicas.
+    pub fn likeness(&self) -> String {
+        let all = serde_json::json!([self.id, self.groups, self.scopes, self.client]);
+        hex::encode(crate::config::KeyDigest::of(all.to_string().as_bytes()).0)
+    }
+
     pub fn is_anonymous(&self) -> bool {
         &*self.id == ANONYMOUS
     }

@@ -23,6 +23,12 @@ pub fn encode(id: Option<&str>, message: &[u8]) -> Bytes {
     out.into()
 }
 
+/// What [`encode`] was given, unless that was empty.
+pub fn message_of(frame: &Bytes) -> Option<Bytes> {
+    let start = memchr::memmem::find(frame, b"\ndata: ")? + b"\ndata: ".len();
+    Some(frame.slice_ref(frame[start..].trim_ascii_end())).filter(|message| !message.is_empty())
+}
+
 /// Writes JSON as one line. A raw line break in valid JSON can only be white space.
 pub fn write_line(out: &mut Vec<u8>, json: &[u8]) {
     let start = out.len();

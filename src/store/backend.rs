@@ -28,8 +28,8 @@ pub(super) trait Backend: Send + Sync {
     /// Of every table that was ever written to.
     async fn revisions(&self) -> anyhow::Result<Revisions>;
 
-    /// Frees the room of what has expired.
-    async fn sweep(&self, table: &str) -> anyhow::Result<()>;
+    /// Frees the room of what has expired. Then, of the values that will, it leaves the `most` that last longest.
+    async fn sweep(&self, table: &str, most: u32) -> anyhow::Result<()>;
 }
 
 /// For each table, a number that differs after each write.

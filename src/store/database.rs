@@ -82,7 +82,7 @@ impl Database {
                 swept = Instant::now();
                 let tables: Vec<_> = self.news.borrow().revisions.keys().cloned().collect();
                 for table in tables {
-                    self.backend().sweep(&table).await.ok();
+                    self.backend().sweep(&table, u32::MAX).await.ok();
                 }
             }
             tokio::time::sleep(POLL).await;

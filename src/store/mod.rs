@@ -3,6 +3,7 @@
 mod backend;
 mod backup;
 mod chains;
+mod cluster;
 pub mod credentials;
 mod database;
 mod keepsake;
@@ -18,6 +19,7 @@ mod table;
 
 pub use backup::{Backup, Restored, Spent};
 pub use chains::RegisteredChain;
+pub use cluster::Cluster;
 pub use database::{Database, Engine};
 pub use keys::{Keys, random};
 pub use seal::{Purpose, Sealer};

@@ -30,6 +30,8 @@ pub enum Purpose {
     RefreshToken = 10,
     Code = 11,
     Person = 12,
+    Peer = 20,
+    UpstreamSession = 21,
 }
 
 pub struct Sealer {

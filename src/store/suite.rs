@@ -83,6 +83,7 @@ on_both!(
     updates_at_once_lose_nothing,
     a_list_is_whole_ordered_and_held_to_its_prefix,
     what_has_expired_is_gone,
+    trimming_drops_what_would_expire_first,
     a_write_by_another_process_is_announced,
 );
 
@@ -141,7 +142,7 @@ async fn what_has_expired_is_gone(Store { one, other, .. }: &Store) {
         );
         assert_eq!(other.count(&NUMBERS).await.unwrap(), 2);
         assert_eq!(other.take(&NUMBERS, "brief").await.unwrap(), None);
-        other.backend().sweep(NUMBERS.name).await.unwrap();
+        other.backend().sweep(NUMBERS.name, u32::MAX).await.unwrap();
     }
     assert!(other.add(&NUMBERS, "brief", &2, None).await.unwrap());
 }
@@ -156,4 +157,16 @@ async fn a_write_by_another_process_is_announced(Store { one, other, .. }: &Stor
     timeout(PATIENCE, notes.next()).await.unwrap();
     assert!(futures_util::FutureExt::now_or_never(numbers.next()).is_none());
     following.abort();
+}
+
+async fn trimming_drops_what_would_expire_first(Store { one, other, .. }: &Store) {
+    for hours in [3, 1, 4, 2] {
+        one.put(&NUMBERS, &hours.to_string(), &hours, Some(Duration::from_hours(hours.into())))
+            .await
+            .unwrap();
+    }
+    one.put(&NUMBERS, "lasting", &0, None).await.unwrap();
+    one.trim(&NUMBERS, 2).await.unwrap();
+    let left = other.list(&NUMBERS, "").await.unwrap();
+    assert_eq!(left.into_iter().map(|(_, hours)| hours).collect::<Vec<_>>(), [3, 4, 0]);
 }

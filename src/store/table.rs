@@ -136,6 +136,11 @@ impl Database {
         self.backend().count(table.name).await
     }
 
+    /// Of the entries with a lifetime, removes all but the `most` that last longest.
+    pub async fn trim<V>(&self, table: &Table<V>, most: usize) -> anyhow::Result<()> {
+        self.backend().sweep(table.name, most.try_into().unwrap_or(u32::MAX)).await
+    }
+
     pub fn changes<V>(&self, table: &Table<V>) -> Changes {
         Changes { tables: vec![table.name], news: self.news(), seen: None }
     }

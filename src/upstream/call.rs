@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use http::HeaderMap;
+use serde::{Deserialize, Serialize};
 
 use super::Events;
 use crate::identity::{Caller, UserId};
@@ -32,7 +33,8 @@ impl Party {
 }
 
 /// Who shares a connection.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Owner {
     Gateway,
     User(UserId),

@@ -6,8 +6,9 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::inbox::Delivery;
+use super::roaming::stream::Want;
 use super::wire::{COURTESY, Outgoing, Transport, Wire};
-use super::{Audience, Backoff, Call, Event, Failure, Flight, Logs, Step, Topic};
+use super::{Audience, Backoff, Call, Event, Failure, Flight, Logs, Step, Topic, roaming};
 use crate::mcp::{
     Capabilities, Era, Features, IMPLEMENTATION, Json, Kind, LogLevel, Method, Notification,
     Object, Revision, RpcError, meta,
@@ -113,7 +114,12 @@ impl Connection {
     /// Clients who share a session want different levels, so the level only ever goes down, and
     /// the gateway filters for each of them.
     async fn lower_log_level(&self, wanted: LogLevel) {
-        let wanted = wanted.min(LogLevel::Info);
+        // Another replica may have lowered it further.
+        let wanted = wanted.min(if self.wire.cluster().is_some() {
+            LogLevel::Debug
+        } else {
+            LogLevel::Info
+        });
         let mut told = self.log_level.lock().await;
         if told.is_none_or(|told| wanted < told) {
             let params = Object::default().with("level", wanted);
@@ -212,11 +218,13 @@ impl Connection {
 
     pub(super) async fn close(&self) {
         self.wire.closed.cancel();
-        if let Transport::Http(http) = &self.wire.transport {
+        if let Transport::Http(_) = &self.wire.transport {
             // A cancellation must arrive while there is still a session to hear it.
             self.wire.errands.close();
             self.wire.errands.wait().await;
-            http.end_session(&self.wire).await;
+            if roaming::leave(self).await {
+                self.wire.end_session().await;
+            }
         }
     }
 }
@@ -233,7 +241,10 @@ impl Hold {
     }
 
     pub async fn release(self, connection: &Connection) {
-        if let Self::Session(unsubscribe) = self {
+        let Self::Session(unsubscribe) = self else { return };
+        let uri = unsubscribe.params.str("uri").unwrap_or_default().into();
+        // Replicas that share a session share its subscriptions.
+        if let Ok(None) = roaming::stream::find(&connection.wire, Want::Watcher(uri)).await {
             timeout(COURTESY, connection.call(&unsubscribe, None)).await.ok();
         }
     }

@@ -10,11 +10,13 @@ use tokio_util::task::TaskTracker;
 
 use super::{Asserter, Audience, SessionId};
 use crate::config::Bounds;
-use crate::store::StateDir;
+use crate::store::{Cluster, StateDir};
 
 pub struct Host {
     pub bounds: Bounds,
     pub asserter: Arc<Asserter>,
+    /// `None` on one node, and for a command.
+    pub cluster: Option<Cluster>,
     pub(super) state: StateDir,
     /// The sessions that listen between their calls.
     pub(super) listening: DashMap<SessionId, Audience>,
@@ -26,10 +28,16 @@ pub struct Host {
 
 impl Host {
     /// Background work will run on the current runtime.
-    pub fn new(bounds: Bounds, state: StateDir, asserter: Asserter) -> Arc<Self> {
+    pub fn new(
+        bounds: Bounds,
+        state: StateDir,
+        asserter: Asserter,
+        cluster: Option<Cluster>,
+    ) -> Arc<Self> {
         let host = Arc::new(Self {
             bounds,
             asserter: Arc::new(asserter),
+            cluster,
             state,
             listening: DashMap::new(),
             stopping: CancellationToken::new(),

@@ -71,6 +71,14 @@ impl Inbox {
         self.waiting.get(&id)?.audience.clone()
     }
 
+    pub fn has_calls(&self) -> bool {
+        self.calls().next().is_some()
+    }
+
+    pub fn has_abandoned_calls(&self) -> bool {
+        self.abandoned.values().any(|since| since.elapsed() < LINGER)
+    }
+
     pub fn cause_of_notice(&self) -> Cause {
         self.sole_client(|_| true)
     }

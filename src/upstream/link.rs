@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,9 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::inbox::Delivery;
 use super::topics::Topics;
-use super::{
-    Audience, Backoff, Call, Connection, Failure, Fault, Owner, Party, Upstream, handshake,
-};
+use super::wire::Wire;
+use super::{Audience, Backoff, Call, Connection, Failure, Fault, Owner, Party, Upstream, roaming};
 use crate::mcp::{Capabilities, Method, Notification, Object};
 use crate::telemetry::Printable;
 
@@ -125,6 +124,14 @@ impl Link {
         self.state.borrow().settled()?.ok().map(|connection| connection.transport())
     }
 
+    pub(super) fn wire(&self) -> Option<Arc<Wire>> {
+        self.state.borrow().settled()?.ok().map(|connection| connection.wire.clone())
+    }
+
+    pub(super) fn was_evicted(&self) -> bool {
+        self.is_evicted.load(Ordering::Relaxed)
+    }
+
     pub(super) fn disconnect(&self, why: Failure) {
         if let State::Up(connection) = &*self.state.borrow() {
             connection.wire.close(why);
@@ -227,7 +234,7 @@ impl Link {
         let (mut backoff, mut breaks) = (Backoff::default(), 0);
         let connect = || async {
             self.wanted.notified().await;
-            handshake::connect(&self).await
+            roaming::connect(&self).await
         };
         while let Some(connected) = self.closed.run_until_cancelled(connect()).await {
             let started = Instant::now();
@@ -278,8 +285,7 @@ impl Link {
             // A wish that was made meanwhile is granted, and must not start another connection.
             futures_util::FutureExt::now_or_never(self.wanted.notified());
         };
-        tokio::join!(listen, offer);
-        std::future::pending().await
+        tokio::join!(listen, offer, roaming::keep(connection));
     }
 
     /// The catalog reports on the gateway's own link, once for each change of health.

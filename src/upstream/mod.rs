@@ -15,6 +15,7 @@ mod host;
 mod inbox;
 mod link;
 mod pool;
+mod roaming;
 mod topics;
 mod transport;
 mod wire;

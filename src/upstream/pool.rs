@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Failure, Fault, Host, Lease, Link, Owner, Party, Upstream};
+use super::{Failure, Fault, Host, Lease, Link, Owner, Party, SessionId, Upstream, roaming};
+use crate::identity::UserId;
 use crate::mcp::Capabilities;
 
 /// How long a retired upstream waits for requests that began before the reload.
@@ -32,12 +33,20 @@ struct Opened {
 
 impl Pool {
     pub fn new(host: Arc<Host>) -> Arc<Self> {
-        Arc::new(Self {
+        let pool = Arc::new(Self {
             host,
             own: DashMap::new(),
             owned: DashMap::new(),
             admission: Mutex::new(()),
-        })
+        });
+        if let Some(cluster) = &pool.host.cluster {
+            pool.host.spawn(pool.clone().reap(cluster.clone()));
+            let pool = pool.clone();
+            cluster.peers.serve(&roaming::stream::SERVICE, move |greeting, offer| {
+                _ = pool.answer_peer(greeting, offer)
+            });
+        }
+        pool
     }
 
     /// Returns each link of the upstream as it opens, the gateway's own first.
@@ -121,10 +130,9 @@ impl Pool {
         Ok(lease)
     }
 
-    /// The links that belong to this party's session alone.
-    pub fn links_of_session(&self, party: &Party) -> Vec<Arc<Link>> {
-        let Some(session) = party.session else { return Vec::new() };
-        let key = |id: &u64| (*id, Owner::Session(party.caller.id.clone(), session));
+    /// The links that belong to this session alone.
+    pub fn links_of_session(&self, user: &UserId, session: SessionId) -> Vec<Arc<Link>> {
+        let key = |id: &u64| (*id, Owner::Session(user.clone(), session));
         self.own
             .iter()
             .filter_map(|opened| self.owned.get(&key(opened.key())).as_deref().cloned())
@@ -142,6 +150,22 @@ impl Pool {
         for link in self.owned_where(|link| link.owner.user().is_some_and(|id| **id == *user)) {
             link.is_evicted.store(true, Ordering::Relaxed);
             self.close(&link);
+        }
+    }
+
+    pub(super) fn upstreams(&self) -> Vec<Arc<Upstream>> {
+        self.own.iter().map(|opened| opened.link.upstream.clone()).collect()
+    }
+
+    /// Just after a reload there may be two, and this is the newer.
+    pub(super) fn upstream_named(&self, name: &str) -> Option<Arc<Upstream>> {
+        self.upstreams().into_iter().filter(|it| *it.name == *name).max_by_key(|it| it.id)
+    }
+
+    pub(super) fn link_of(&self, upstream: &Upstream, owner: &Owner) -> Option<Arc<Link>> {
+        match owner {
+            Owner::Gateway => self.own.get(&upstream.id).map(|opened| opened.link.clone()),
+            _ => self.owned.get(&(upstream.id, owner.clone())).as_deref().cloned(),
         }
     }
 

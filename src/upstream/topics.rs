@@ -92,6 +92,10 @@ impl Lease {
 }
 
 impl Topics {
+    pub fn is_watched(&self, topic: &Topic) -> bool {
+        self.0.lock().get(topic).is_some_and(|watched| !watched.watchers.borrow().all.is_empty())
+    }
+
     /// An update may name a part of the resource that was subscribed to.
     pub fn deliver(&self, notice: &Notification) {
         let is_task = notice.method == Method::TaskUpdated;

@@ -19,12 +19,11 @@ impl Edge {
         mut post: Post,
         members: Vec<Json>,
     ) -> Result<Response, Answer> {
-        let session = post
-            .headers
-            .contains_key(headers::SESSION_ID)
-            .then(|| self.shared.sessions.open(&mut post.viewer, &post.headers));
-        let session =
-            session.transpose()?.filter(|session| session.revision <= Revision::V2025_03_26);
+        let mut session = None;
+        if post.headers.contains_key(headers::SESSION_ID) {
+            session = Some(self.shared.sessions.open(&mut post.viewer, &post.headers).await?);
+        }
+        let session = session.filter(|session| session.revision <= Revision::V2025_03_26);
         let session = session.ok_or_else(|| {
             Answer::rejection(
                 StatusCode::BAD_REQUEST,
@@ -46,7 +45,7 @@ impl Edge {
                     keys,
                     None,
                 )),
-                Ok((_, message)) => self.take_note(&session, &client, message),
+                Ok((_, message)) => answers.extend(self.take_note(&session, message).await.err()),
                 Err(answer) => answers.push(answer),
             }
         }

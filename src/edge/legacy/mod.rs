@@ -1,15 +1,19 @@
 //! Clients of the revisions with a handshake: sessions, a GET stream, and questions mid-call.
 
 mod batch;
+mod notes;
+mod peers;
 mod replay;
 mod requests;
 mod session;
 mod sessions;
 mod standing;
+mod streams;
+mod wishes;
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 pub use sessions::Sessions;
@@ -22,8 +26,8 @@ use super::response::{self, Answer, Response};
 use crate::catalog::Viewer;
 use crate::gateway::{Answers, Client, Trace};
 use crate::mcp::{
-    Capabilities, Era, Features, IMPLEMENTATION, Message, Method, Object, Request, Revision,
-    RpcError, headers, sse,
+    Capabilities, Era, IMPLEMENTATION, Message, Method, Object, Request, Revision, RpcError,
+    headers,
 };
 use crate::upstream::Step;
 
@@ -43,70 +47,14 @@ impl Edge {
         if let Message::Request(request @ Request { method: Method::Initialize, .. }) = &message {
             return Ok(self.initialize(&post, request, &keys)?.respond(post.accepts.json));
         }
-        let session = self.shared.sessions.open(&mut post.viewer, &post.headers)?;
+        let session = self.shared.sessions.open(&mut post.viewer, &post.headers).await?;
         let client = session.client(post.viewer, post.accepts, &post.headers);
         let Message::Request(request) = message else {
-            self.take_note(&session, &client, message);
+            Box::pin(self.take_note(&session, message)).await?;
             return Ok(response::empty(StatusCode::ACCEPTED));
         };
         let exchange = self.clone().start_request(&session, client, request, keys, Some(post.room));
         Ok(self.respond(session, exchange, post.accepts).await)
-    }
-
-    pub(super) fn legacy_get(
-        &self,
-        mut viewer: Viewer,
-        sent: &HeaderMap,
-    ) -> Result<Response, Answer> {
-        let session = self.shared.sessions.open(&mut viewer, sent)?;
-        if !Accepts::read(sent).stream {
-            return Err(Answer::rejection(StatusCode::NOT_ACCEPTABLE, "Accept text/event-stream"));
-        }
-        let place =
-            sent.get(headers::LAST_EVENT_ID).and_then(|id| replay::Place::parse(id.to_str().ok()?));
-        if let Some(place) = place.filter(|place| place.is_of_a_call) {
-            let gone = || {
-                Answer::rejection(
-                    StatusCode::BAD_REQUEST,
-                    "The stream of that Last-Event-ID is no longer held",
-                )
-            };
-            let stream = self
-                .shared
-                .sessions
-                .stream(&session, place.stream)
-                .filter(|stream| stream.holds(place))
-                .ok_or_else(gone)?;
-            if stream.has_ended_at(place) {
-                return Ok(response::empty(StatusCode::NO_CONTENT));
-            }
-            return Ok(response::event_stream(stream.read(Some(place), session)));
-        }
-        let stream = self
-            .standing(&session, &session.client(viewer, Accepts::read(sent), sent))
-            .stream
-            .clone();
-        let frames = stream.read(place.filter(|place| stream.holds(*place)), session);
-        let closing = self.shared.closing.clone();
-        let frames = frames.take_until(closing.clone().cancelled_owned());
-        let come_back =
-            stream::once(async move { closing.is_cancelled().then_some(sse::RECONNECT_SOON) });
-        Ok(response::event_stream(frames.chain(come_back.filter_map(std::future::ready))))
-    }
-
-    pub(super) fn legacy_delete(
-        &self,
-        mut viewer: Viewer,
-        sent: &HeaderMap,
-    ) -> Result<Response, Answer> {
-        let session = self.shared.sessions.open(&mut viewer, sent)?;
-        self.shared.sessions.end(&session);
-        self.gateway
-            .pool
-            .links_of_session(&viewer.party)
-            .iter()
-            .for_each(|link| self.gateway.pool.close(link));
-        Ok(response::empty(StatusCode::OK))
     }
 
     /// The gateway keeps nothing of it: all that a session is travels in its id.
@@ -139,24 +87,6 @@ impl Edge {
         span.end_with_status(StatusCode::OK);
         Ok(Answer::new(&request.id, &request.method, revision, Ok(result))
             .with_header(headers::SESSION_ID, id))
-    }
-
-    /// Takes a message that has no answer.
-    fn take_note(&self, session: &Session, client: &Client, message: Message) {
-        match message {
-            Message::Response { id: Some(id), reply } => session.answer(&id, reply),
-            Message::Notification(notice) if notice.method == Method::Cancelled => {
-                notice.params.get("requestId").into_iter().for_each(|id| session.cancel(id));
-            }
-            Message::Notification(notice) if notice.method == Method::RootsChanged => {
-                let links = self.gateway.pool.links_of_session(&client.viewer.party);
-                let hears_roots = |link: &&Arc<crate::upstream::Link>| {
-                    link.upstream.config.features().contains(Features::ROOTS)
-                };
-                links.iter().filter(hears_roots).for_each(|link| link.notify(&notice));
-            }
-            _ => {}
-        }
     }
 
     async fn respond(

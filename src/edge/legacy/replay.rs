@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::session::Session;
@@ -38,7 +39,7 @@ struct Log {
 }
 
 /// An event id: `c` for a call's stream or `g` for the GET stream, its number, and the event's.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Place {
     pub is_of_a_call: bool,
     pub stream: u64,
@@ -96,6 +97,18 @@ impl Stream {
         self.log.borrow().is_finished
     }
 
+    pub fn was_ever_read(&self) -> bool {
+        self.log.borrow().readers > 0
+    }
+
+    /// The messages that [`Self::read`] would start with.
+    pub fn missed(&self, place: Option<Place>) -> Vec<Bytes> {
+        let place = place.filter(|place| self.holds(*place));
+        let log = self.log.borrow();
+        let next = place.map_or(log.next, |place| place.event + 1);
+        log.frames.iter().skip(next.saturating_sub(log.first)).filter_map(sse::message_of).collect()
+    }
+
     pub fn size(&self) -> usize {
         self.log.borrow().bytes + 1024
     }
@@ -133,7 +146,8 @@ impl Stream {
         futures_util::stream::iter([sse::KEEP_ALIVE]).chain(frames)
     }
 
-    fn append(&self, message: &[u8]) {
+    /// Like [`Self::write`], for a few messages that cannot wait.
+    pub fn append(&self, message: &[u8]) {
         let (kind, kept) = if self.is_of_a_call {
             ('c', KEPT_OF_A_CALL)
         } else {

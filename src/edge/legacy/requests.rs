@@ -54,18 +54,15 @@ impl Edge {
         }
         match call.method {
             Method::Ping => {}
-            Method::SetLevel => session.set_log_level(LogLevel::parse(call.params.get("level"))?),
-            Method::Subscribe => {
-                let standing = self.standing(session, client);
-                Box::pin(self.gateway.subscribe(
-                    client,
-                    &standing.listening,
-                    &call.method,
-                    &call.params,
-                ))
-                .await?;
+            Method::SetLevel => {
+                let level = LogLevel::parse(call.params.get("level"))?;
+                let wish =
+                    self.shared.sessions.wish(session, |wishes| wishes.log_level = Some(level));
+                Box::pin(wish).await.map_err(|_| Stop::store_away())?;
+                session.set_log_level(level);
             }
-            Method::Unsubscribe => session.unsubscribe(&call.params)?,
+            Method::Subscribe => Box::pin(self.subscribe(session, client, &call.params)).await?,
+            Method::Unsubscribe => Box::pin(self.unsubscribe(session, &call.params)).await?,
             Method::GetTask | Method::UpdateTask | Method::CancelTask => {
                 return Err(RpcError::method_not_found(call.method.name()).into());
             }

@@ -28,6 +28,11 @@ pub struct Session {
 pub struct State {
     pub last_used: Instant,
     pub log_level: Option<LogLevel>,
+    /// In a cluster: the era of the peers in which its wishes were read, and how often they have changed.
+    pub known_in: Option<u64>,
+    pub changes: u64,
+    /// When the store last heard that it is in use.
+    pub renewed: Instant,
     pub standing: Option<Arc<Standing>>,
     /// The streams of calls that are still running.
     pub streams: Vec<Arc<Stream>>,
@@ -56,6 +61,9 @@ impl Session {
         let state = State {
             last_used: Instant::now(),
             log_level: None,
+            known_in: None,
+            changes: 0,
+            renewed: Instant::now(),
             standing: None,
             streams: Vec::new(),
             calls: Vec::new(),
@@ -85,10 +93,11 @@ impl Session {
         Ticket { session: self.clone(), cancelled, number }
     }
 
-    pub fn cancel(&self, id: &Json) {
+    /// Says whether there was such a call.
+    pub fn cancel(&self, id: &Json) -> bool {
         let is_meant =
             |known: &Json| known == id || known.is_string() && known.as_str() == id.as_str();
-        self.state().calls.retain(|(_, known, _)| !is_meant(known));
+        self.state().calls.extract_if(.., |(_, known, _)| is_meant(known)).count() > 0
     }
 
     /// Cancels every call, and closes every stream.
@@ -116,10 +125,15 @@ impl Session {
         }
     }
 
-    pub fn answer(&self, id: &Json, reply: Reply) {
-        if let Some(question) = id.decode().and_then(|id| self.state().questions.remove(&id)) {
-            question.send(reply).ok();
-        }
+    pub fn is_asking(&self, id: u64) -> bool {
+        self.state().questions.contains_key(&id)
+    }
+
+    /// Gives the reply back if no such question is open here.
+    pub fn answer(&self, id: u64, reply: Reply) -> Result<(), Reply> {
+        let Some(question) = self.state().questions.remove(&id) else { return Err(reply) };
+        question.send(reply).ok();
+        Ok(())
     }
 
     /// The question outlives the stream that carries it, since its answer comes in a POST of its own.
@@ -157,6 +171,10 @@ impl Session {
 }
 
 impl State {
+    pub fn forget_wishes(&mut self) {
+        (self.known_in, self.changes) = (None, self.changes + 1);
+    }
+
     fn next_number(&mut self) -> u64 {
         self.last_number += 1;
         self.last_number

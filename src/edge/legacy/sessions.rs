@@ -13,20 +13,21 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use tokio::time::Instant;
 
-use super::replay::Stream;
+use super::replay::{Place, Stream};
 use super::session::Session;
 use crate::catalog::Viewer;
 use crate::edge::response::Answer;
 use crate::gateway::Gateway;
 use crate::mcp::{Capabilities, Features, Json, Revision, headers};
-use crate::store::{Purpose, Sealer, random};
+use crate::store::{Cluster, Purpose, Sealer, random};
 use crate::upstream::SessionId;
 
-const LIFETIME: Duration = Duration::from_hours(30 * 24);
+pub(super) const LIFETIME: Duration = Duration::from_hours(30 * 24);
 /// After this an unused session loses its subscriptions, and with them its hold on upstreams.
 const IDLE: Duration = Duration::from_mins(10);
 /// A log level costs next to nothing, and is kept longer.
-const IDLE_WITH_LEVEL: Duration = Duration::from_hours(24);
+pub(super) const IDLE_WITH_LEVEL: Duration = Duration::from_hours(24);
+const RENEWAL: Duration = Duration::from_mins(5);
 const RESUME_WINDOW: Duration = Duration::from_mins(1);
 const LARGE_STREAM: usize = 64 << 10;
 const MAX_NAME: usize = 64;
@@ -34,7 +35,8 @@ const MAX_EXPERIMENTAL: usize = 1024;
 
 pub struct Sessions {
     sealer: Arc<Sealer>,
-    limit: usize,
+    pub(super) cluster: Option<Cluster>,
+    pub(super) limit: usize,
     live: DashMap<SessionId, Arc<Session>>,
     ended: Cache<SessionId, ()>,
     finished_streams: Cache<(SessionId, u64), Arc<Stream>>,
@@ -51,6 +53,7 @@ impl Sessions {
             .time_to_live(RESUME_WINDOW);
         let sessions = Arc::new(Self {
             sealer: gateway.sealer.clone(),
+            cluster: gateway.host.cluster.clone(),
             limit: bounds.sessions.get(),
             live: DashMap::new(),
             ended: ended.eviction_policy(EvictionPolicy::lru()).build(),
@@ -82,7 +85,7 @@ impl Sessions {
     }
 
     /// Finds the session of a request, and notes it in `viewer`.
-    pub(super) fn open(
+    pub(super) async fn open(
         &self,
         viewer: &mut Viewer,
         sent: &HeaderMap,
@@ -124,13 +127,31 @@ impl Sessions {
             }
         };
         session.state().last_used = Instant::now();
+        if let Some(cluster) = &self.cluster
+            && cluster.peers.era().is_some_and(|era| session.state().known_in != Some(era))
+        {
+            Box::pin(self.refresh(cluster, &session)).await;
+            if self.ended.contains_key(&id) {
+                return Err(unknown());
+            }
+        }
         Ok(session)
     }
 
-    pub(super) fn end(&self, session: &Session) {
-        self.ended.insert(session.id, ());
-        self.live.remove(&session.id);
-        session.end();
+    pub(super) fn end(&self, id: SessionId) {
+        self.ended.insert(id, ());
+        self.live.remove(&id).inspect(|(_, session)| session.end());
+    }
+
+    pub(super) fn in_use(&self, id: SessionId) -> Option<Arc<Session>> {
+        self.live.get(&id).as_deref().cloned()
+    }
+
+    /// Those with a request or a stream.
+    pub(super) fn busy(&self) -> Vec<Arc<Session>> {
+        let is_busy =
+            |session: &Arc<Session>| !is_idle(session) || session.state().standing.is_some();
+        self.live.iter().filter(|session| is_busy(session)).map(|session| session.clone()).collect()
     }
 
     pub fn in_memory(&self) -> usize {
@@ -144,14 +165,18 @@ impl Sessions {
 
     pub fn end_user(&self, user: &str) {
         let theirs = self.live.iter().filter(|session| *session.user == *user);
-        let theirs: Vec<_> = theirs.map(|session| session.clone()).collect();
-        theirs.iter().for_each(|session| self.end(session));
+        let theirs: Vec<_> = theirs.map(|session| session.id).collect();
+        theirs.into_iter().for_each(|id| self.end(id));
     }
 
-    pub(super) fn stream(&self, session: &Session, number: u64) -> Option<Arc<Stream>> {
+    /// The stream of the call that `place` is an event of.
+    pub(super) fn stream(&self, session: &Session, place: Place) -> Option<Arc<Stream>> {
+        let number = place.stream;
         let running =
             session.state().streams.iter().find(|stream| stream.number == number).cloned();
-        running.or_else(|| self.finished_streams.get(&(session.id, number)))
+        running
+            .or_else(|| self.finished_streams.get(&(session.id, number)))
+            .filter(|stream| stream.holds(place))
     }
 
     /// Ends the stream of a call, and keeps it a while for a client that missed its end.
@@ -181,6 +206,18 @@ impl Sessions {
         if idle.is_empty() { Err(Answer::overloaded("bounds.sessions")) } else { Ok(()) }
     }
 
+    fn due_for_renewal(&self) -> Vec<Arc<Session>> {
+        let is_due = |session: &Session| {
+            let mut state = session.state();
+            let is_due = state.last_used > state.renewed + RENEWAL;
+            if is_due {
+                state.renewed = Instant::now();
+            }
+            is_due
+        };
+        self.live.iter().filter(|session| is_due(session)).map(|session| session.clone()).collect()
+    }
+
     async fn sweep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(RESUME_WINDOW / 2).await;
@@ -197,6 +234,9 @@ impl Sessions {
                 }
                 true
             });
+            if let Some(cluster) = &self.cluster {
+                self.tend_store(cluster, &self.due_for_renewal()).await.ok();
+            }
         }
     }
 }

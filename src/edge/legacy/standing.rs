@@ -6,17 +6,20 @@ use std::sync::{Arc, Weak};
 use futures_util::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::replay::Stream;
+use super::peers::Ask;
+use super::replay::{Place, Stream};
 use super::session::Session;
 use crate::edge::Edge;
 use crate::edge::exchange::Wants;
-use crate::gateway::{Client, Interest, Listening};
-use crate::mcp::{Era, Kind, Object, Revision, RpcError};
+use crate::gateway::{Client, Interest, Listening, Stop};
+use crate::mcp::{Era, Kind, Method, Object, Revision, RpcError};
 use crate::upstream::{Audience, Event, Events, Flight, Step};
 
 pub struct Standing {
     pub stream: Arc<Stream>,
     pub listening: Arc<Listening>,
+    /// Held while its subscriptions follow the store, so that an older reading cannot win.
+    following: tokio::sync::Mutex<()>,
     _pump: AbortOnDropHandle<()>,
 }
 
@@ -31,6 +34,77 @@ impl Edge {
             standing.stream.forget_all();
         }
         standing.clone()
+    }
+
+    pub(super) async fn subscribe(
+        &self,
+        session: &Arc<Session>,
+        client: &Client,
+        params: &Object,
+    ) -> Result<(), Stop> {
+        let standing = self.standing(session, client);
+        // What was subscribed to elsewhere counts towards the bound.
+        self.follow_wishes(session).await;
+        self.gateway.subscribe(client, &standing.listening, &Method::Subscribe, params).await?;
+        let uri = params.str("uri").unwrap_or_default();
+        let wish = self
+            .shared
+            .sessions
+            .wish(session, |wishes| _ = wishes.subscriptions.insert(uri.to_string()));
+        let Ok(is_held_elsewhere) = wish.await else {
+            standing.listening.unsubscribe(&uri);
+            return Err(Stop::store_away());
+        };
+        if is_held_elsewhere {
+            session.state().standing.take_if(|own| !own.stream.was_ever_read());
+        }
+        // A look at the wishes meanwhile has not found this one yet.
+        self.follow_wishes(session).await;
+        Ok(())
+    }
+
+    pub(super) async fn unsubscribe(
+        &self,
+        session: &Arc<Session>,
+        params: &Object,
+    ) -> Result<(), Stop> {
+        let uri = params
+            .str("uri")
+            .ok_or_else(|| RpcError::invalid_params("uri is required, and is a string"))?;
+        let wish =
+            self.shared.sessions.wish(session, |wishes| _ = wishes.subscriptions.remove(&*uri));
+        wish.await.map_err(|_| Stop::store_away())?;
+        let standing = session.state().standing.clone();
+        standing.inspect(|standing| standing.listening.unsubscribe(&uri));
+        Ok(())
+    }
+
+    /// In a cluster, makes the stream here hold the stored subscriptions. `None` if it cannot.
+    pub(super) async fn follow_wishes(&self, session: &Arc<Session>) -> Option<()> {
+        let (cluster, standing) =
+            (self.gateway.host.cluster.as_ref()?, session.state().standing.clone()?);
+        let _turn = standing.following.lock().await;
+        let wishes = self.shared.sessions.refresh(cluster, session).await?;
+        standing.listening.subscribe_to_just(&self.gateway, &wishes.subscriptions).await;
+        Some(())
+    }
+
+    /// In a cluster the stream follows its client. It subscribes here before it ends elsewhere, so
+    /// an update may come twice, and is never lost.
+    pub(super) async fn take_over(
+        &self,
+        session: &Arc<Session>,
+        standing: &Standing,
+        place: Option<Place>,
+    ) {
+        let Some(cluster) = &self.gateway.host.cluster else { return };
+        self.follow_wishes(session).await;
+        let ask = Ask::HandOver { place, likeness: standing.listening.caller().likeness() };
+        for mut line in session.tell(cluster, ask).await.unwrap_or_default() {
+            while let Some(message) = line.receive().await {
+                standing.stream.append(&message);
+            }
+        }
     }
 
     fn start_standing(&self, session: &Arc<Session>, client: &Client) -> Arc<Standing> {
@@ -49,18 +123,12 @@ impl Edge {
             stream.clone(),
             client.viewer.profile.config.passthrough,
         );
-        Arc::new(Standing { stream, listening, _pump: AbortOnDropHandle::new(tokio::spawn(pump)) })
-    }
-}
-
-impl Session {
-    pub(super) fn unsubscribe(&self, params: &Object) -> Result<(), RpcError> {
-        let uri = params
-            .str("uri")
-            .ok_or_else(|| RpcError::invalid_params("uri is required, and is a string"))?;
-        let standing = self.state().standing.clone();
-        standing.inspect(|standing| standing.listening.unsubscribe(&uri));
-        Ok(())
+        Arc::new(Standing {
+            stream,
+            listening,
+            following: ().into(),
+            _pump: AbortOnDropHandle::new(tokio::spawn(pump)),
+        })
     }
 }
 

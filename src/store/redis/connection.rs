@@ -22,6 +22,7 @@ const LONGEST_IDLE: Duration = Duration::from_mins(1);
 
 pub(super) struct Connections {
     config: StoreConfig,
+    database: i64,
     own: ThreadLocal<Mutex<Option<Connection>>>,
     failures: AtomicU64,
 }
@@ -36,8 +37,21 @@ struct Connection {
 
 impl Connections {
     pub fn new(config: &StoreConfig) -> anyhow::Result<Self> {
-        client(config)?;
-        Ok(Self { config: config.clone(), own: ThreadLocal::new(), failures: AtomicU64::new(0) })
+        let database = client(config)?.get_connection_info().redis_settings().db();
+        Ok(Self {
+            database,
+            config: config.clone(),
+            own: ThreadLocal::new(),
+            failures: AtomicU64::new(0),
+        })
+    }
+
+    pub fn database(&self) -> i64 {
+        self.database
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.config.timeout.0
     }
 
     pub fn failures(&self) -> u64 {

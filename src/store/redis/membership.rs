@@ -80,7 +80,7 @@ impl Redis {
         self.connections.send(|mut pipe| async move { command.query_async(&mut pipe).await }).await
     }
 
-    async fn check_standing(&self) -> anyhow::Result<()> {
+    pub(super) async fn check_standing(&self) -> anyhow::Result<()> {
         let Standing { good_after, is_stranger, .. } = *self.membership.standing.lock();
         match good_after {
             None => Box::pin(self.visit(false)).await.map(drop),

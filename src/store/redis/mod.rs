@@ -6,12 +6,14 @@ mod connection;
 mod fitness;
 mod membership;
 mod meters;
+mod peers;
 mod records;
 
 use std::sync::Arc;
 
 pub use fitness::Fitness;
 pub use meters::{Allowance, Meter, Reading};
+pub use peers::{Line, Offer, Peers, Service};
 
 use self::connection::Connections;
 use self::membership::Membership;
@@ -35,6 +37,11 @@ impl Redis {
             membership: Membership::new(keys, state),
             prefix: config.key_prefix.clone(),
         }))
+    }
+
+    /// Channels, unlike keys, are not kept apart by database.
+    fn channel(&self, address: u64) -> String {
+        self.key(&format!("peers:1:{}:{address:x}", self.connections.database()))
     }
 
     fn key(&self, name: &str) -> String {

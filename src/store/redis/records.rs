@@ -55,8 +55,8 @@ impl Backend for Redis {
         self.visit(false).await
     }
 
-    async fn sweep(&self, table: &str) -> anyhow::Result<()> {
-        while self.run::<usize>(self.operation(table, "sweep").arg(PAGE)).await? == PAGE {}
+    async fn sweep(&self, table: &str, most: u32) -> anyhow::Result<()> {
+        while self.run::<usize>(self.operation(table, "sweep").arg((PAGE, most))).await? == PAGE {}
         Ok(())
     }
 }

@@ -84,10 +84,13 @@ impl Backend for Sqlite {
         .await
     }
 
-    async fn sweep(&self, table: &str) -> anyhow::Result<()> {
+    async fn sweep(&self, table: &str, most: u32) -> anyhow::Result<()> {
         let table = table.to_owned();
-        let sql = "DELETE FROM records WHERE name = ?1 AND expires <= ?2";
-        self.run(move |connection| connection.execute(sql, (table, now()))).await.map(drop)
+        let sql = "DELETE FROM records WHERE name = ?1 AND expires <= max(?2, coalesce((
+            SELECT expires FROM records WHERE name = ?1 AND expires IS NOT NULL
+            ORDER BY expires DESC LIMIT 1 OFFSET ?3
+        ), 0))";
+        self.run(move |connection| connection.execute(sql, (table, now(), most))).await.map(drop)
     }
 }
 

@@ -7,29 +7,34 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, Uri};
 use hyper::body::Incoming;
-use tokio::time::{Instant, sleep, timeout};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::event_stream::EventStream;
 use super::request::{self, HttpRequest};
 use crate::mcp::{Era, Message, Method, Reply, Revision, RpcError, code, headers};
 use crate::upstream::inbox::Delivery;
-use crate::upstream::wire::{COURTESY, Outgoing, Transport, Wire, number};
+use crate::upstream::wire::{Outgoing, Transport, Wire, number};
 use crate::upstream::{Backoff, Failure, Fault, Link, Upstream};
 
 /// Attempts in a row that may bring nothing before a broken stream is given up.
 const RESUME_ATTEMPTS: u32 = 4;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+pub(super) const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Http {
     uri: Uri,
-    session: OnceLock<HeaderValue>,
-    is_listening: AtomicBool,
+    pub(super) session: OnceLock<HeaderValue>,
+    /// Whether the GET stream is heard, here or through another replica.
+    pub(super) is_listening: AtomicBool,
+    /// While it is held here: what is cancelled at its end.
+    pub(super) held_stream: Mutex<Option<CancellationToken>>,
 }
 
 impl Http {
     pub fn open(link: &Arc<Link>, url: &url::Url) -> Result<Arc<Wire>, Failure> {
-        let http =
-            Self { uri: request::uri(url)?, session: OnceLock::new(), is_listening: false.into() };
+        let (session, is_listening, held_stream) = Default::default();
+        let http = Self { uri: request::uri(url)?, session, is_listening, held_stream };
         Ok(Wire::new(link, Transport::Http(Box::new(http))))
     }
 
@@ -81,49 +86,6 @@ impl Http {
         Err(request::refusal(&response, &body))
     }
 
-    /// Holds a legacy server's GET stream open, if it has one. `opened` hears of each opening.
-    pub async fn listen(&self, wire: &Arc<Wire>, mut opened: impl FnMut()) {
-        let (mut backoff, mut last_id, mut has_opened) = (Backoff::default(), None, false);
-        loop {
-            let started = Instant::now();
-            let mut pause = None;
-            let is_resuming = last_id.is_some();
-            match self.get(wire, last_id.take()).await {
-                Ok(body) => {
-                    has_opened = true;
-                    self.is_listening.store(true, Ordering::Relaxed);
-                    opened();
-                    let mut stream = EventStream::new(&wire.link.upstream, body);
-                    while let Ok(Some(text)) = stream.next_message().await {
-                        wire.receive_text(text);
-                    }
-                    self.is_listening.store(false, Ordering::Relaxed);
-                    (last_id, pause) = (stream.decoder.last_id, stream.decoder.retry);
-                }
-                Err(failure) => match failure.fault {
-                    // It may be the event that the server has forgotten, and not the session.
-                    _ if is_resuming => {}
-                    Fault::Rejected(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)
-                        if has_opened =>
-                    {
-                        return wire.close(Failure { fault: Fault::Stale, ..failure });
-                    }
-                    Fault::Rejected(status) if !has_opened && !is_passing(status) => return,
-                    _ => {}
-                },
-            }
-            let pause = pause.unwrap_or_else(|| backoff.wait_after(started.elapsed()));
-            sleep(pause.max(SHORTEST_PAUSE)).await;
-        }
-    }
-
-    pub async fn end_session(&self, wire: &Wire) {
-        if self.session.get().is_some() && wire.why_closed().fault != Fault::Stale {
-            let request = self.request(wire, http::Method::DELETE, Bytes::new());
-            timeout(COURTESY, request::send(&wire.link, None, request)).await.ok();
-        }
-    }
-
     /// Reads a call's stream to its reply. A legacy server may close it and expect a reconnect.
     async fn follow(
         &self,
@@ -166,7 +128,11 @@ impl Http {
         }
     }
 
-    async fn get(&self, wire: &Wire, last_id: Option<Bytes>) -> Result<Incoming, Failure> {
+    pub(super) async fn get(
+        &self,
+        wire: &Wire,
+        last_id: Option<Bytes>,
+    ) -> Result<Incoming, Failure> {
         let mut request = self.request(wire, http::Method::GET, Bytes::new());
         if let Some(id) = last_id.and_then(|id| HeaderValue::from_maybe_shared(id).ok()) {
             request.headers_mut().insert(headers::LAST_EVENT_ID, id);
@@ -214,7 +180,7 @@ impl Http {
         }
     }
 
-    fn request(&self, wire: &Wire, method: http::Method, body: Bytes) -> HttpRequest {
+    pub(super) fn request(&self, wire: &Wire, method: http::Method, body: Bytes) -> HttpRequest {
         let mut request = request::build(&wire.link.upstream, method, &self.uri, body);
         if let Some(revision) = wire.revision.get() {
             let name = HeaderValue::from_static(revision.name());
@@ -273,6 +239,6 @@ fn mentions_handshake(body: &[u8]) -> bool {
     ["session", "not initialized", "protocol version"].iter().any(|words| body.contains(words))
 }
 
-fn is_passing(status: StatusCode) -> bool {
+pub(super) fn is_passing(status: StatusCode) -> bool {
     matches!(status.as_u16(), 409 | 429 | 503)
 }

@@ -3,6 +3,7 @@
 pub mod child;
 mod event_stream;
 mod http;
+mod http_session;
 pub mod http_sse;
 pub mod orphans;
 mod process;

@@ -95,7 +95,11 @@ impl Wire {
             }
             Method::ElicitationComplete => {
                 let id = notice.params.str("elicitationId")?;
-                let session = self.inbox.lock().finish_elicitation(&id)?;
+                let session = match (self.inbox.lock().finish_elicitation(&id), &self.link.owner) {
+                    // Another replica may have seen the elicitation.
+                    (None, Owner::Session(_, session)) if self.cluster().is_some() => *session,
+                    (session, _) => session?,
+                };
                 let listening = &self.link.upstream.host.listening;
                 origin.cloned().or_else(|| listening.get(&session).as_deref().cloned())
             }
@@ -154,6 +158,13 @@ impl Wire {
         questions.insert(key, task.abort_handle());
     }
 
+    /// For a message that calls on several replicas may have caused.
+    pub fn refuse_in_doubt(self: &Arc<Self>, message: &Message) {
+        if let Message::Request(question) = message {
+            self.tell(Message::encode_response(Some(&question.id), &Err(in_doubt())));
+        }
+    }
+
     fn who_answers(
         &self,
         method: &Method,
@@ -164,9 +175,7 @@ impl Wire {
             .filter(|needed| self.link.upstream.config.features().contains(*needed))
             .ok_or_else(|| RpcError::method_not_found(method.name()))?;
         let audience = origin.cloned().or_else(|| self.sole_audience(Inbox::cause_of_question));
-        let audience = audience.filter(|audience| audience.party.is_some()).ok_or_else(|| {
-            RpcError::new(code::REFUSED, "The gateway cannot tell which client this request is for")
-        })?;
+        let audience = audience.filter(|audience| audience.party.is_some()).ok_or_else(in_doubt)?;
         if !audience.features.contains(needed) {
             audience.events.note_undeclared(needed);
             let has_other_mode = *method == Method::Elicit
@@ -202,6 +211,10 @@ impl Wire {
             self.inbox.lock().remember_elicitation(&id, session);
         }
     }
+}
+
+fn in_doubt() -> RpcError {
+    RpcError::new(code::REFUSED, "The gateway cannot tell which client this request is for")
 }
 
 /// Some servers send a numeric id back as a string.

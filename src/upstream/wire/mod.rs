@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 pub use self::incoming::number;
 use super::inbox::{Delivery, Inbox};
 use super::transport::Http;
-use super::{Audience, Failure, Fault, Link};
+use super::{Audience, Failure, Fault, Link, Owner};
 use crate::mcp::headers::MirroredParam;
 use crate::mcp::{Era, Json, Method, Notification, Object, Request, Revision};
 use crate::telemetry::Span;
@@ -79,7 +79,8 @@ impl Wire {
             closed: link.closed.child_token(),
             errands: TaskTracker::new(),
             why_closed: OnceLock::new(),
-            next_id: AtomicU64::new(1),
+            // Replicas that share a session must not share an id.
+            next_id: AtomicU64::new(link.cluster().map_or(1, |_| fastrand::u64(1..1 << 30))),
             inbox: Mutex::default(),
             questions: Mutex::default(),
         })
@@ -91,6 +92,13 @@ impl Wire {
 
     pub fn era(&self) -> Option<Era> {
         self.revision.get().map(|revision| revision.era())
+    }
+
+    /// Whether something of a client's here could cause a message that names no call.
+    pub fn has_calls(&self) -> bool {
+        let inbox = self.inbox.lock();
+        inbox.has_calls()
+            || inbox.has_abandoned_calls() && !matches!(self.link.owner, Owner::Session(..))
     }
 
     /// Sends a request and waits for its reply. Dropping the future cancels it upstream.

@@ -55,8 +55,10 @@ function operations.count()
   return redis.call('HLEN', values) - redis.call('ZCOUNT', expiries, '-inf', now)
 end
 
-function operations.sweep(most)
-  local keys = redis.call('ZRANGEBYSCORE', expiries, '-inf', now, 'LIMIT', 0, most)
+function operations.sweep(page, most)
+  local expired = redis.call('ZCOUNT', expiries, '-inf', now)
+  local count = math.min(math.max(expired, redis.call('ZCARD', expiries) - most), tonumber(page))
+  local keys = count > 0 and redis.call('ZRANGE', expiries, 0, count - 1) or {}
   for _, key in ipairs(keys) do
     remove(key)
   end

@@ -1,0 +1,92 @@
+//! What a client says without expecting an answer: responses, notifications, and its goodbye.
+
+use http::{HeaderMap, StatusCode};
+
+use super::peers::Ask;
+use super::session::Session;
+use crate::catalog::Viewer;
+use crate::edge::Edge;
+use crate::edge::response::{self, Answer, Response};
+use crate::identity::UserId;
+use crate::mcp::{Features, Message, Method, Notification, Object};
+use crate::upstream::SessionId;
+
+/// No client has a longer id, and none could pass between replicas.
+const LONGEST_ID: usize = 4 << 10;
+
+impl Edge {
+    /// It fails if the message may be for another replica, and that cannot be reached.
+    pub(super) async fn take_note(
+        &self,
+        session: &Session,
+        message: Message,
+    ) -> Result<(), Answer> {
+        let cluster = self.gateway.host.cluster.as_ref();
+        match message {
+            Message::Response { id: Some(id), reply } => {
+                if let Some(number) = id.decode()
+                    && let (Err(reply), Some(cluster)) = (session.answer(number, reply), cluster)
+                {
+                    let response = Message::encode_response(Some(&id), &reply);
+                    let sent = session.answer_elsewhere(cluster, number, &response).await;
+                    sent.map_err(|_| Answer::store_away())?;
+                }
+            }
+            Message::Notification(notice) if notice.method == Method::Cancelled => {
+                let Some(id) = notice.params.get("requestId") else { return Ok(()) };
+                let was_here = session.cancel(id);
+                if let Some(cluster) = cluster.filter(|_| id.bytes().len() <= LONGEST_ID)
+                    && session.tell(cluster, Ask::Cancel(id.to_string())).await.is_err()
+                    && !was_here
+                {
+                    return Err(Answer::store_away());
+                }
+            }
+            Message::Notification(notice) if notice.method == Method::RootsChanged => {
+                self.announce_roots(&session.user, session.id);
+                if let Some(cluster) = cluster {
+                    session.tell(cluster, Ask::RootsChanged).await.ok();
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(in crate::edge) async fn legacy_delete(
+        &self,
+        mut viewer: Viewer,
+        sent: &HeaderMap,
+    ) -> Result<Response, Answer> {
+        let session = self.shared.sessions.open(&mut viewer, sent).await?;
+        self.shared.sessions.store_end(&session).await.map_err(|_| Answer::store_away())?;
+        self.end_session(&session.user, session.id);
+        if let Some(cluster) = self.gateway.host.cluster.clone() {
+            let pool = self.gateway.pool.clone();
+            // It goes on if the client does not wait.
+            let ending = self.gateway.host.spawn(async move {
+                session.tell(&cluster, Ask::End).await.ok();
+                pool.end_sessions_of(&viewer.party).await;
+            });
+            ending.await.ok();
+        }
+        Ok(response::empty(StatusCode::OK))
+    }
+
+    /// On this replica.
+    pub(super) fn end_session(&self, user: &UserId, id: SessionId) {
+        self.shared.sessions.end(id);
+        let pool = &self.gateway.pool;
+        pool.links_of_session(user, id).iter().for_each(|link| pool.close(link));
+    }
+
+    /// On this replica.
+    pub(super) fn announce_roots(&self, user: &UserId, id: SessionId) {
+        let notice = Notification::new(Method::RootsChanged, Object::default());
+        for link in self.gateway.pool.links_of_session(user, id) {
+            if link.upstream.config.features().contains(Features::ROOTS) {
+                link.notify(&notice);
+            }
+        }
+    }
+}

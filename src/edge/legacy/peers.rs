@@ -1,0 +1,186 @@
+//! A session's requests may land on any replica. Here one that lacks a call, a question or a
+//! stream reaches the one that has it, and that one answers.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::replay::Place;
+use super::session::Session;
+use crate::config::Current;
+use crate::edge::Edge;
+use crate::identity::UserId;
+use crate::mcp::{Json, Message};
+use crate::store::Cluster;
+use crate::store::redis::{Line, Offer, Service};
+use crate::upstream::SessionId;
+
+const SERVICE: Service<Greeting> = Service::new("client_session");
+
+/// The sender has checked that the request is of this user and session.
+#[derive(Deserialize, Serialize)]
+struct Greeting {
+    user: UserId,
+    session: SessionId,
+    ask: Ask,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ask {
+    /// Who has this question open accepts, and is sent the response.
+    Answer(u64),
+    /// With the JSON of the request's id.
+    Cancel(String),
+    RootsChanged,
+    /// They have changed. Who has the GET stream accepts, once it has followed them.
+    Wishes,
+    End,
+    /// Who has the stream of this event's call accepts, and says whether it goes on. Frames follow.
+    Resume(Place),
+    /// Who has the GET stream accepts, gives it up, and sends the messages that `likeness` missed.
+    HandOver {
+        place: Option<Place>,
+        likeness: String,
+    },
+}
+
+pub enum Resumed<S> {
+    Unknown,
+    AtItsEnd,
+    Frames(S),
+}
+
+impl Session {
+    pub(super) async fn tell(&self, cluster: &Cluster, ask: Ask) -> anyhow::Result<Vec<Line>> {
+        cluster.peers.dial_all(&SERVICE, &self.greeting(ask)).await
+    }
+
+    pub(super) async fn answer_elsewhere(
+        &self,
+        cluster: &Cluster,
+        id: u64,
+        response: &[u8],
+    ) -> anyhow::Result<()> {
+        if let Some(mut line) =
+            cluster.peers.dial(&SERVICE, &self.greeting(Ask::Answer(id))).await?
+        {
+            anyhow::ensure!(line.send(response).await.is_some(), "the line broke");
+        }
+        Ok(())
+    }
+
+    pub(super) async fn resume_elsewhere(
+        &self,
+        cluster: &Cluster,
+        place: Place,
+    ) -> anyhow::Result<Resumed<impl Stream<Item = Bytes> + use<>>> {
+        let Some(mut line) =
+            cluster.peers.dial(&SERVICE, &self.greeting(Ask::Resume(place))).await?
+        else {
+            return Ok(Resumed::Unknown);
+        };
+        Ok(match line.hear().await {
+            None => anyhow::bail!("the line broke"),
+            Some(false) => Resumed::AtItsEnd,
+            Some(true) => Resumed::Frames(stream::unfold(line, |mut line| async {
+                Some((line.receive().await?, line))
+            })),
+        })
+    }
+
+    fn greeting(&self, ask: Ask) -> Greeting {
+        Greeting { user: self.user.clone(), session: self.id, ask }
+    }
+}
+
+impl Edge {
+    /// Once, for this edge and all later ones.
+    pub(in crate::edge) fn serve_peers(&self) {
+        let Some(cluster) = &self.gateway.host.cluster else { return };
+        let current = self.shared.current.clone();
+        self.gateway.host.spawn(catch_up(cluster.clone(), current.clone()));
+        cluster.peers.serve(&SERVICE, move |greeting, offer| {
+            if let Some(edge) = current.get() {
+                edge.gateway
+                    .host
+                    .clone()
+                    .spawn(async move { _ = edge.answer_peer(greeting, offer).await });
+            }
+        });
+    }
+
+    async fn answer_peer(
+        self: Arc<Self>,
+        Greeting { user, session: id, ask }: Greeting,
+        offer: Offer,
+    ) -> Option<()> {
+        let sessions = &self.shared.sessions;
+        // Its upstream connections can outlast its place in memory.
+        match ask {
+            Ask::End => self.end_session(&user, id),
+            Ask::RootsChanged => self.announce_roots(&user, id),
+            _ => {}
+        }
+        let session = sessions.in_use(id)?;
+        match ask {
+            Ask::End | Ask::RootsChanged => {}
+            Ask::Cancel(request) => _ = session.cancel(&Json::parse(request.into()).ok()?),
+            Ask::Answer(question) if !session.is_asking(question) => {}
+            Ask::Answer(question) => {
+                if let Ok(Message::Response { reply, .. }) =
+                    Message::parse(offer.accept().receive().await?)
+                {
+                    session.answer(question, reply).ok();
+                }
+            }
+            Ask::Wishes => {
+                session.state().forget_wishes();
+                self.follow_wishes(&session).await?;
+                offer.accept();
+            }
+            Ask::Resume(place) => {
+                let stream = sessions.stream(&session, place)?;
+                // This may run for as long as the call, and must not keep an old configuration.
+                drop(self);
+                let mut line = offer.accept();
+                line.say(&!stream.has_ended_at(place)).await?;
+                let mut frames = std::pin::pin!(stream.read(Some(place), session));
+                loop {
+                    let frame = tokio::select! {
+                        frame = frames.next() => frame?,
+                        () = line.ended() => return None,
+                    };
+                    line.send(&frame).await?;
+                }
+            }
+            Ask::HandOver { place, likeness } => {
+                let standing = session.state().standing.take()?;
+                let is_same = standing.listening.caller().likeness() == likeness;
+                let missed = if is_same { standing.stream.missed(place) } else { Vec::new() };
+                drop(standing);
+                let mut line = offer.accept();
+                for message in missed {
+                    line.send(&message).await?;
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Sessions with a stream or a call open may not ask again for long, so after a break they are
+/// brought up to date at once.
+async fn catch_up(cluster: Cluster, current: Current<Edge>) {
+    let mut era = cluster.peers.era();
+    loop {
+        era = cluster.peers.era_after(era).await;
+        let Some(edge) = current.get() else { return };
+        for session in edge.shared.sessions.busy() {
+            edge.shared.sessions.refresh(&cluster, &session).await;
+            edge.follow_wishes(&session).await;
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a cluster stores of a session: its log level, its subscriptions, and that it has ended.
+//!
+//! A replica reads that when it first sees the session, and again after it has been out of touch.
+//! In between, the others tell it of each change.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Sessions;
+use super::peers::Ask;
+use super::session::Session;
+use super::sessions::{IDLE_WITH_LEVEL, LIFETIME};
+use crate::mcp::LogLevel;
+use crate::store::{Cluster, Edit, Table};
+
+/// Both by the session's id in hexadecimal. Each holds at most `bounds.sessions`.
+const WISHES: Table<Wishes> = Table::new("session_wishes");
+const ENDED: Table<()> = Table::new("ended_sessions");
+
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+pub struct Wishes {
+    pub log_level: Option<LogLevel>,
+    /// URIs, as the client wrote them.
+    pub subscriptions: BTreeSet<String>,
+}
+
+impl Sessions {
+    /// Brings the session up to date. While the store is away, it goes on as it was last known.
+    pub(super) async fn refresh(
+        &self,
+        cluster: &Cluster,
+        session: &Arc<Session>,
+    ) -> Option<Wishes> {
+        let (database, key) = (&cluster.database, key_of(session));
+        loop {
+            let (era, changes) = (cluster.peers.era()?, session.state().changes);
+            let (ended, wishes) =
+                tokio::try_join!(database.get(&ENDED, &key), database.get(&WISHES, &key)).ok()?;
+            if ended.is_some() {
+                self.end(session.id);
+                return None;
+            }
+            let (wishes, mut state) = (wishes.unwrap_or_default(), session.state());
+            // Otherwise what was read is already out of date.
+            if state.changes == changes {
+                (state.log_level, state.known_in) = (wishes.log_level, Some(era));
+                return Some(wishes);
+            }
+        }
+    }
+
+    /// Stores a change. By its end every replica follows it. Says whether another has the GET stream.
+    pub(super) async fn wish(
+        &self,
+        session: &Session,
+        change: impl Fn(&mut Wishes),
+    ) -> anyhow::Result<bool> {
+        let Some(cluster) = &self.cluster else { return Ok(false) };
+        let edit = |held: Option<Wishes>| {
+            let mut wishes = held.unwrap_or_default();
+            change(&mut wishes);
+            let is_empty = wishes == Wishes::default();
+            (if is_empty { Edit::Remove } else { Edit::Put(wishes, Some(IDLE_WITH_LEVEL)) }, ())
+        };
+        cluster.database.update(&WISHES, &key_of(session), edit).await?;
+        session.state().changes += 1;
+        Ok(!session.tell(cluster, Ask::Wishes).await?.is_empty())
+    }
+
+    pub(super) async fn store_end(&self, session: &Session) -> anyhow::Result<()> {
+        let Some(Cluster { database, .. }) = &self.cluster else { return Ok(()) };
+        database.put(&ENDED, &key_of(session), &(), Some(LIFETIME)).await?;
+        database.take(&WISHES, &key_of(session)).await.map(drop)
+    }
+
+    /// The wishes of sessions that are in use stay, and past the bound the oldest go.
+    pub(super) async fn tend_store(
+        &self,
+        cluster: &Cluster,
+        in_use: &[Arc<Session>],
+    ) -> anyhow::Result<()> {
+        let renew = |held: Option<Wishes>| {
+            (held.map_or(Edit::Keep, |it| Edit::Put(it, Some(IDLE_WITH_LEVEL))), ())
+        };
+        for session in in_use {
+            cluster.database.update(&WISHES, &key_of(session), renew).await?;
+        }
+        cluster.database.trim(&WISHES, self.limit).await?;
+        cluster.database.trim(&ENDED, self.limit).await
+    }
+}
+
+fn key_of(session: &Session) -> String {
+    format!("{:032x}", session.id)
+}

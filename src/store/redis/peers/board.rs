@@ -1,0 +1,257 @@
+//! One connection to Redis, and the dials and lines that run over it. They all end with it.
+//!
+//! A message is sealed. Inside: its [`Signal`], the sender's address and the number of the dial
+//! (8 bytes each, big-endian), and any data.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{PushInfo, PushKind, Value};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::line::{Jack, Route};
+use super::{Line, Offer, Peers};
+use crate::store::{Purpose, Sealer, random};
+
+const BEAT: Duration = Duration::from_secs(1);
+/// A replica that is silent for this long counts as gone.
+const SILENCE: Duration = Duration::from_secs(8);
+/// Long, since the replicas' clocks may differ.
+const SEAL_LIFETIME: Duration = Duration::from_hours(1);
+/// The address of every replica.
+const EVERYONE: u64 = 0;
+
+pub(super) struct Board {
+    pub address: u64,
+    opened: Instant,
+    sealer: Arc<Sealer>,
+    /// Each dial and line has at most two messages in here.
+    outbox: mpsc::UnboundedSender<Post>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    is_closed: bool,
+    heard: HashMap<u64, Instant>,
+    dials: HashMap<u64, mpsc::UnboundedSender<(u64, Option<Line>)>>,
+    lines: HashMap<Route, Jack>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Signal {
+    Beat = 0,
+    Offer = 1,
+    Accept = 2,
+    Decline = 3,
+    Piece = 4,
+    LastPiece = 5,
+    Taken = 6,
+    Close = 7,
+}
+
+struct Post {
+    to: u64,
+    message: String,
+    /// Hears how many got it.
+    receipt: oneshot::Sender<usize>,
+}
+
+impl Board {
+    /// Connects, and serves until that fails.
+    pub async fn operate(peers: &Arc<Peers>) -> anyhow::Result<Infallible> {
+        let (connections, (outbox, mut posts)) =
+            (&peers.redis.connections, mpsc::unbounded_channel());
+        let failures = connections.failures();
+        let board = Arc::new(Self {
+            address: u64::from_be_bytes(random()) | 1,
+            opened: Instant::now(),
+            sealer: peers.sealer.clone(),
+            outbox,
+            state: Mutex::default(),
+        });
+        let broken = CancellationToken::new();
+        let hear = {
+            let (board, peers, broken) = (board.clone(), peers.clone(), broken.clone());
+            move |PushInfo { kind, data }| match (kind, data.last()) {
+                (PushKind::Message, Some(Value::BulkString(sealed))) => {
+                    _ = board.hear(&peers, sealed)
+                }
+                (PushKind::Disconnection, _) => broken.cancel(),
+                _ => {}
+            }
+        };
+        let subscribe = async {
+            peers.redis.check_standing().await?;
+            let mut pipe = connections.open(hear).await?;
+            for address in [board.address, EVERYONE] {
+                pipe.subscribe(peers.redis.channel(address)).await?;
+            }
+            Ok(pipe)
+        };
+        let mut pipe = connections.in_time(subscribe).await?;
+        board.post(Route::to(EVERYONE), Signal::Beat, &[]);
+        peers.board.send_replace(Some(board.clone()));
+        let beat = async {
+            // After a failure elsewhere, this connection may lead to a server that was replaced.
+            while connections.failures() == failures {
+                sleep(BEAT).await;
+                board.beat().await;
+            }
+        };
+        tokio::select! {
+            failed = board.publish(peers, &mut pipe, &mut posts) => failed,
+            () = broken.cancelled() => bail!("the store closed the connection"),
+            () = beat => bail!("the store is away"),
+        }
+    }
+
+    pub async fn dial(
+        &self,
+        greeting: &[u8],
+        enough: usize,
+        patience: Duration,
+    ) -> anyhow::Result<Vec<Line>> {
+        let (number, (tell, mut replies)) = (fastrand::u64(..), mpsc::unbounded_channel());
+        // A replica that has hung or vanished may stay subscribed for minutes. Once each that is
+        // alive has had its turn to beat, only those are waited for.
+        let mut awaited: Option<HashSet<_>> = {
+            let mut state = self.state.lock();
+            ensure!(!state.is_closed, "the store is away");
+            state.dials.insert(number, tell);
+            (self.opened.elapsed() > SILENCE).then(|| state.heard.keys().copied().collect())
+        };
+        let _forget = Forget(self, number);
+        let receipt = self.post(Route { other: EVERYONE, number }, Signal::Offer, greeting);
+        let others = receipt.await.ok().context("the store is away")?.saturating_sub(1);
+        let (mut lines, deadline) = (Vec::new(), Instant::now() + patience);
+        for _ in 0..others {
+            if lines.len() == enough || awaited.as_ref().is_some_and(HashSet::is_empty) {
+                break;
+            }
+            let Ok(reply) = timeout_at(deadline, replies.recv()).await else { break };
+            let (from, line) = reply.context("the store is away")?;
+            awaited.iter_mut().for_each(|awaited| _ = awaited.remove(&from));
+            lines.extend(line);
+        }
+        Ok(lines)
+    }
+
+    pub fn post(&self, route: Route, signal: Signal, data: &[u8]) -> oneshot::Receiver<usize> {
+        let content =
+            [&[signal as u8], &self.address.to_be_bytes()[..], &route.number.to_be_bytes(), data];
+        let message = self.sealer.seal(Purpose::Peer, &[], SEAL_LIFETIME, &content.concat());
+        let (receipt, received) = oneshot::channel();
+        self.outbox.send(Post { to: route.other, message, receipt }).ok();
+        received
+    }
+
+    pub fn connect(self: &Arc<Self>, route: Route) -> Line {
+        let (line, jack) = Line::new(self.clone(), route);
+        let mut state = self.state.lock();
+        if !state.is_closed {
+            state.lines.insert(route, jack);
+        }
+        line
+    }
+
+    /// Says whether the line was still open.
+    pub fn disconnect(&self, route: Route) -> bool {
+        self.state.lock().lines.remove(&route).is_some()
+    }
+
+    /// Forgets the replicas that are gone. If this one is, the board closes.
+    pub fn hang_up(&self, is_gone: impl Fn(u64) -> bool) {
+        let mut state = self.state.lock();
+        state.lines.retain(|route, _| !is_gone(route.other));
+        state.heard.retain(|other, _| !is_gone(*other));
+        state.is_closed |= is_gone(self.address);
+        // A line that waits in a dial takes this lock when it is dropped.
+        let dials = if state.is_closed { std::mem::take(&mut state.dials) } else { HashMap::new() };
+        drop(state);
+        drop(dials);
+    }
+
+    fn hear(self: &Arc<Self>, peers: &Peers, sealed: &[u8]) -> Option<()> {
+        let content = self.sealer.open(Purpose::Peer, &[], sealed)?;
+        let (&signal, rest) = content.split_first()?;
+        let (other, rest) = rest.split_first_chunk()?;
+        let (number, data) = rest.split_first_chunk()?;
+        let route =
+            Route { other: u64::from_be_bytes(*other), number: u64::from_be_bytes(*number) };
+        if route.other == self.address {
+            return None;
+        }
+        self.state.lock().heard.insert(route.other, Instant::now());
+        let reply = |line| {
+            let dial = self.state.lock().dials.get(&route.number).cloned();
+            dial?.send((route.other, line)).ok()
+        };
+        match Signal::ALL.get(usize::from(signal))? {
+            Signal::Beat => None,
+            Signal::Offer => peers.receive(data, Offer::new(self.clone(), route)),
+            Signal::Accept => reply(Some(self.connect(route))),
+            Signal::Decline => reply(None),
+            Signal::Close => self.disconnect(route).then_some(()),
+            signal => self.state.lock().lines.get(&route)?.take(*signal, data),
+        }
+    }
+
+    async fn publish(
+        &self,
+        peers: &Peers,
+        pipe: &mut MultiplexedConnection,
+        posts: &mut mpsc::UnboundedReceiver<Post>,
+    ) -> anyhow::Result<Infallible> {
+        loop {
+            let (mut batch, mut commands) = (Vec::new(), redis::pipe());
+            posts.recv_many(&mut batch, 64).await;
+            for Post { to, message, .. } in &batch {
+                commands.publish(peers.redis.channel(*to), message);
+            }
+            let sent = async { Ok(commands.query_async::<Vec<usize>>(pipe).await?) };
+            for (post, count) in batch.into_iter().zip(peers.redis.connections.in_time(sent).await?)
+            {
+                if count == 0 {
+                    self.hang_up(|other| other == post.to);
+                }
+                post.receipt.send(count).ok();
+            }
+        }
+    }
+
+    async fn beat(&self) {
+        let subscribed = self.post(Route::to(EVERYONE), Signal::Beat, &[]).await.unwrap_or(0);
+        let heard = self.state.lock().heard.clone();
+        self.hang_up(|other| heard.get(&other).is_some_and(|last| last.elapsed() > SILENCE));
+        // One has left. A message to each tells which.
+        if subscribed <= heard.len() {
+            heard
+                .into_keys()
+                .for_each(|other| drop(self.post(Route::to(other), Signal::Beat, &[])));
+        }
+    }
+}
+
+impl Signal {
+    const ALL: [Self; 8] = {
+        use Signal::*;
+        [Beat, Offer, Accept, Decline, Piece, LastPiece, Taken, Close]
+    };
+}
+
+struct Forget<'a>(&'a Board, u64);
+
+impl Drop for Forget<'_> {
+    fn drop(&mut self) {
+        let dial = self.0.state.lock().dials.remove(&self.1);
+        drop(dial);
+    }
+}

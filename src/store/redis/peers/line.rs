@@ -1,0 +1,127 @@
+//! A conversation of two replicas. Messages of any size go a piece at a time, each when the last
+//! was taken, so Redis buffers next to nothing and a slow reader slows only its own line.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+
+use super::board::{Board, Signal};
+
+const PIECE: usize = 64 << 10;
+
+/// Another replica's dial. Dropping it declines.
+pub struct Offer(Option<(Arc<Board>, Route)>);
+
+/// It ends when either side drops it, dies, or loses Redis. Then its methods give `None`.
+pub struct Line {
+    board: Arc<Board>,
+    route: Route,
+    pieces: mpsc::Receiver<(Vec<u8>, bool)>,
+    taken: mpsc::Receiver<()>,
+    partial: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Route {
+    pub other: u64,
+    pub number: u64,
+}
+
+/// The board's end of a line.
+pub(super) struct Jack {
+    pieces: mpsc::Sender<(Vec<u8>, bool)>,
+    taken: mpsc::Sender<()>,
+}
+
+impl Offer {
+    pub(super) fn new(board: Arc<Board>, route: Route) -> Self {
+        Self(Some((board, route)))
+    }
+
+    pub fn accept(mut self) -> Line {
+        let (board, route) = self.0.take().expect("only this takes it");
+        let line = board.connect(route);
+        board.post(route, Signal::Accept, &[]);
+        line
+    }
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        if let Some((board, route)) = &self.0 {
+            board.post(*route, Signal::Decline, &[]);
+        }
+    }
+}
+
+impl Line {
+    pub(super) fn new(board: Arc<Board>, route: Route) -> (Self, Jack) {
+        let ((give_piece, pieces), (give_taken, taken)) = (mpsc::channel(1), mpsc::channel(1));
+        let line = Self { board, route, pieces, taken, partial: Vec::new() };
+        (line, Jack { pieces: give_piece, taken: give_taken })
+    }
+
+    /// Resolves when the other side has taken it. If this is given up, the line is of no more use.
+    pub async fn send(&mut self, mut message: &[u8]) -> Option<()> {
+        loop {
+            let piece;
+            (piece, message) = message.split_at(message.len().min(PIECE));
+            let signal = if message.is_empty() { Signal::LastPiece } else { Signal::Piece };
+            self.board.post(self.route, signal, piece);
+            self.taken.recv().await?;
+            if message.is_empty() {
+                return Some(());
+            }
+        }
+    }
+
+    /// Loses nothing if dropped.
+    pub async fn receive(&mut self) -> Option<Bytes> {
+        loop {
+            let (piece, is_last) = self.pieces.recv().await?;
+            self.board.post(self.route, Signal::Taken, &[]);
+            self.partial.extend(piece);
+            if is_last {
+                return Some(std::mem::take(&mut self.partial).into());
+            }
+        }
+    }
+
+    pub async fn say(&mut self, message: &(impl Serialize + Sync)) -> Option<()> {
+        self.send(&serde_json::to_vec(message).ok()?).await
+    }
+
+    pub async fn hear<T: DeserializeOwned>(&mut self) -> Option<T> {
+        serde_json::from_slice(&self.receive().await?).ok()
+    }
+
+    pub async fn ended(&mut self) {
+        while self.receive().await.is_some() {}
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        if self.board.disconnect(self.route) {
+            self.board.post(self.route, Signal::Close, &[]);
+        }
+    }
+}
+
+impl Route {
+    pub fn to(other: u64) -> Self {
+        Self { other, number: 0 }
+    }
+}
+
+impl Jack {
+    pub fn take(&self, signal: Signal, data: &[u8]) -> Option<()> {
+        match signal {
+            Signal::Taken => self.taken.try_send(()).ok(),
+            piece => self.pieces.try_send((data.into(), matches!(piece, Signal::LastPiece))).ok(),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! In a cluster, a legacy HTTP session belongs to its owner, and not to the replica that opened it.
+//!
+//! The first replica that needs one shakes hands and puts it in the store. Others take it from
+//! there, and call the upstream directly. Only the session's one GET stream cannot be shared:
+//! `stream` passes on what it says.
+
+mod kept;
+pub(super) mod stream;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use self::kept::{Kept, Place, Standing};
+use self::stream::Want;
+use super::transport::Http;
+use super::wire::Wire;
+use super::{Connection, Failure, Fault, Link, Owner, Party, Pool, Upstream, handshake};
+use crate::config::Isolation;
+use crate::mcp::{Capabilities, Era};
+use crate::store::Cluster;
+
+/// A use that is later by no more than these milliseconds is taken for the same one.
+const CLOCK_SLACK: i64 = 100;
+const LONGEST_REAPING_PAUSE: Duration = Duration::from_mins(5);
+
+impl Link {
+    /// `None` unless its sessions are shared. One that only lists the catalog has nothing to keep.
+    pub(super) fn cluster(&self) -> Option<&Cluster> {
+        let upstream = &self.upstream;
+        let takes_calls = self.owner != Owner::Gateway
+            || !upstream.has_users
+            || upstream.config.isolation() == Isolation::Shared;
+        upstream.host.cluster.as_ref().filter(|_| takes_calls && upstream.endpoint.is_some())
+    }
+}
+
+impl Wire {
+    /// `None` unless other replicas may be in this session.
+    pub(super) fn cluster(&self) -> Option<&Cluster> {
+        self.link.cluster().filter(|_| self.era() == Some(Era::Legacy) && self.session().is_some())
+    }
+}
+
+/// While the store is away it opens a session of its own, so that calls go on.
+pub(super) async fn connect(link: &Arc<Link>) -> Result<Connection, Failure> {
+    let Some(cluster) = link.cluster().filter(|_| !link.upstream.is_modern()) else {
+        return handshake::connect(link).await;
+    };
+    let place = Place::of(cluster, &link.upstream, &link.owner);
+    if let Ok(Some(kept)) = place.read().await {
+        return enter(link, kept);
+    }
+    let own = handshake::connect(link).await?;
+    let Ok(Standing::Other(first)) = place.keep(&own).await else { return Ok(own) };
+    own.close().await;
+    enter(link, first)
+}
+
+/// Keeps the store told that the session is in use. It never ends.
+pub(super) async fn keep(connection: &Connection) {
+    let (wire, link) = (&connection.wire, &connection.wire.link);
+    let Some(cluster) = wire.cluster() else { return std::future::pending().await };
+    let (place, mut era) = (Place::of(cluster, &link.upstream, &link.owner), cluster.peers.era());
+    loop {
+        let pause = link.upstream.config.idle_timeout.0 / 3;
+        era = timeout(pause, cluster.peers.era_after(era)).await.unwrap_or(era);
+        if let Ok(Standing::Other(_)) = place.keep(connection).await {
+            wire.close(Failure::new(Fault::Stale, "the other replicas use another session"));
+        }
+    }
+}
+
+/// Takes this replica out of the session, and says whether it is to be ended upstream.
+pub(super) async fn leave(connection: &Connection) -> bool {
+    let (wire, link) = (&connection.wire, &connection.wire.link);
+    let Some(cluster) = wire.cluster() else { return true };
+    let place = Place::of(cluster, &link.upstream, &link.owner);
+    if wire.why_closed().fault == Fault::Stale || link.was_evicted() {
+        place.leave(connection, |_| false).await.ok();
+        return true;
+    }
+    let is_wanted = link.upstream.host.stopping.is_cancelled()
+        || !matches!(stream::find(wire, Want::Member).await, Ok(None));
+    let last_use = kept::last_use(link);
+    let stays =
+        place.leave(connection, |used_at| is_wanted || used_at > last_use + CLOCK_SLACK).await;
+    stays.is_ok_and(|stays| !stays)
+}
+
+impl Pool {
+    /// Ends the upstream sessions of a client's session, whichever replicas are in them.
+    pub async fn end_sessions_of(&self, party: &Party) {
+        let (Some(cluster), Some(session)) = (&self.host.cluster, party.session) else { return };
+        let owner = Owner::Session(party.caller.id.clone(), session);
+        let all = kept::upstreams_of(cluster, &owner).await.unwrap_or_default();
+        let ends = all.iter().filter_map(|name| self.upstream_named(name)).map(async |upstream| {
+            let kept = Place::of(cluster, &upstream, &owner).take_if(|_| true).await;
+            end(&upstream, &owner, Some(party), kept).await;
+        });
+        join_all(ends).await;
+    }
+
+    /// Ends the sessions that stopped replicas have left behind, and nobody came for. It never ends.
+    pub(super) async fn reap(self: Arc<Self>, cluster: Cluster) {
+        loop {
+            let upstreams = self.upstreams();
+            let idle = upstreams.iter().map(|upstream| upstream.config.idle_timeout.0).min();
+            sleep(idle.unwrap_or_default().clamp(Duration::from_secs(1), LONGEST_REAPING_PAUSE))
+                .await;
+            for (name, owner) in kept::abandoned(&cluster).await.unwrap_or_default() {
+                if let Some(upstream) = self.upstream_named(&name) {
+                    let kept =
+                        Place::of(&cluster, &upstream, &owner).take_if(kept::is_abandoned).await;
+                    end(&upstream, &owner, None, kept).await;
+                }
+            }
+        }
+    }
+}
+
+fn enter(link: &Arc<Link>, kept: Kept) -> Result<Connection, Failure> {
+    let endpoint =
+        link.upstream.endpoint.as_ref().expect("only an upstream with a URL has sessions");
+    let wire = Http::resume(link, &endpoint.url, kept.session, kept.server.revision)?;
+    *link.upstream.era.write() = Some(Era::Legacy);
+    Ok(Connection::new(wire, kept.server))
+}
+
+async fn end(upstream: &Arc<Upstream>, owner: &Owner, party: Option<&Party>, kept: Option<Kept>) {
+    let Some(kept) = kept else { return };
+    let link = Link::open(upstream, owner.clone(), party, Capabilities::default());
+    let _close = link.closed.clone().drop_guard();
+    if let Some(endpoint) = &upstream.endpoint
+        && let Ok(wire) = Http::resume(&link, &endpoint.url, kept.session, kept.server.revision)
+    {
+        wire.end_session().await;
+    }
+}

@@ -1,0 +1,119 @@
+//! What only legacy Streamable HTTP has: a session, and its GET stream.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode};
+use hyper::body::Incoming;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::event_stream::EventStream;
+use super::http::{Http, SHORTEST_PAUSE, is_passing};
+use super::request;
+use crate::mcp::Revision;
+use crate::upstream::roaming::stream::{self, Want};
+use crate::upstream::wire::{COURTESY, Transport, Wire};
+use crate::upstream::{Backoff, Failure, Fault, Link};
+
+impl Http {
+    /// A wire in a session that has had its handshake.
+    pub fn resume(
+        link: &Arc<Link>,
+        url: &url::Url,
+        session: HeaderValue,
+        revision: Revision,
+    ) -> Result<Arc<Wire>, Failure> {
+        let wire = Self::open(link, url)?;
+        wire.http().map(|http| http.session.set(session));
+        wire.revision.set(revision).ok();
+        Ok(wire)
+    }
+
+    /// Holds a legacy server's GET stream open, if it has one. `opened` hears of each opening.
+    pub async fn listen(&self, wire: &Arc<Wire>, mut opened: impl FnMut()) {
+        let (mut backoff, mut last_id, mut has_opened) = (Backoff::default(), None, false);
+        loop {
+            if let Ok(Some(mut holder)) = stream::find(wire, Want::Listener).await {
+                (last_id, has_opened) = (None, true);
+                self.is_listening.store(true, Ordering::Relaxed);
+                opened();
+                holder.ended().await;
+                self.is_listening.store(false, Ordering::Relaxed);
+                // Or every replica would open the next one at once.
+                sleep(SHORTEST_PAUSE * fastrand::u32(1..5)).await;
+                continue;
+            }
+            let started = Instant::now();
+            let mut pause = None;
+            let is_resuming = last_id.is_some();
+            match self.get(wire, last_id.take()).await {
+                Ok(body) => {
+                    has_opened = true;
+                    (last_id, pause) = self.hold(wire, body, &mut opened).await;
+                }
+                Err(failure) => match failure.fault {
+                    // It may be the event that the server has forgotten, and not the session.
+                    _ if is_resuming => {}
+                    Fault::Rejected(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)
+                        if has_opened =>
+                    {
+                        return wire.close(Failure { fault: Fault::Stale, ..failure });
+                    }
+                    Fault::Rejected(status) if !has_opened && !is_passing(status) => return,
+                    _ => {}
+                },
+            }
+            let pause = pause.unwrap_or_else(|| backoff.wait_after(started.elapsed()));
+            sleep(pause.max(SHORTEST_PAUSE)).await;
+        }
+    }
+
+    /// Reads the stream to its end. Returns its last event's id, and the pause that it asked for.
+    async fn hold(
+        &self,
+        wire: &Arc<Wire>,
+        body: Incoming,
+        opened: impl FnOnce(),
+    ) -> (Option<Bytes>, Option<Duration>) {
+        let _end = self.held_stream.lock().insert(CancellationToken::new()).clone().drop_guard();
+        self.is_listening.store(true, Ordering::Relaxed);
+        opened();
+        let mut events = EventStream::new(&wire.link.upstream, body);
+        while let Ok(Some(text)) = events.next_message().await {
+            stream::spread(wire, text).await;
+        }
+        self.is_listening.store(false, Ordering::Relaxed);
+        (events.decoder.last_id, events.decoder.retry)
+    }
+}
+
+impl Wire {
+    pub fn session(&self) -> Option<&HeaderValue> {
+        self.http()?.session.get()
+    }
+
+    /// If the GET stream is held here, what is cancelled at its end.
+    pub fn held_stream(&self) -> Option<CancellationToken> {
+        self.http()?.held_stream.lock().clone().filter(|end| !end.is_cancelled())
+    }
+
+    pub async fn end_session(&self) {
+        if let Some(http) = self.http()
+            && http.session.get().is_some()
+            && self.why_closed().fault != Fault::Stale
+        {
+            let request = http.request(self, http::Method::DELETE, Bytes::new());
+            timeout(COURTESY, request::send(&self.link, None, request)).await.ok();
+        }
+    }
+
+    fn http(&self) -> Option<&Http> {
+        match &self.transport {
+            Transport::Http(http) => Some(http),
+            Transport::Pipe { .. } => None,
+        }
+    }
+}
