@@ -26,6 +26,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
+use parking_lot::Mutex;
 
 pub use in_flight::Underway;
 pub use listening::{Interest, Listening};
@@ -37,6 +38,7 @@ use crate::catalog::{Catalog, Profile, Viewer};
 use crate::config::{Config, Current};
 use crate::limits::Limits;
 use crate::mcp::{Capabilities, Features, Json};
+use crate::store::switches::Switches;
 use crate::store::{Cluster, Database, Keys, Sealer, StateDir};
 use crate::upstream::{Asserter, Host, Pool, Upstream};
 
@@ -51,6 +53,8 @@ pub struct Gateway {
     pub audit: Arc<Audit>,
     pub in_flight: Arc<in_flight::InFlight>,
     parking: Arc<parking::Parking>,
+    /// As they were last read.
+    switches: Arc<Mutex<Switches>>,
 
     pub config: Arc<Config>,
     pub catalog: Arc<Catalog>,
@@ -118,6 +122,7 @@ impl Gateway {
             sealer,
             in_flight: Arc::default(),
             parking: Arc::default(),
+            switches: Arc::new(switches.into()),
             config_hash: audit.log().map(|log| log.hash_of(&config)),
             profiles: profiles_of(&config),
             passed: passed_headers_of(&config),
@@ -143,7 +148,7 @@ impl Gateway {
 
     /// Takes a new configuration into use. If it fails, nothing has changed.
     pub async fn successor(&self, config: Arc<Config>) -> anyhow::Result<Arc<Self>> {
-        let switches = self.database.switches().await?;
+        let switches = self.switches.lock();
         let next = Arc::new(Self {
             catalog: Catalog::start(&config, &self.pool, &switches, Some(&self.catalog))?,
             config_hash: self.audit.log().map(|log| log.hash_of(&config)),

@@ -8,7 +8,9 @@ use crate::store::Changes;
 impl Gateway {
     /// While the store cannot be read, the switches stay as they were.
     pub async fn read_switches(&self) -> anyhow::Result<()> {
-        let switches = self.database.switches().await?;
+        let read = self.database.switches().await?;
+        let mut switches = self.switches.lock();
+        *switches = read;
         self.current.get().inspect(|gateway| gateway.catalog.switch(&switches));
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! API keys and suspended users, from the configuration and the store, as of one moment.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -11,7 +10,7 @@ use super::resources::Reach;
 use super::revocation::Revocation;
 use super::{Caller, Credential, Denied, Time, UserId};
 use crate::config::{AuthConfig, KeyDigest};
-use crate::store::credentials::{ApiKey, Suspension};
+use crate::store::credentials::{ApiKey, Credentials, Suspension};
 use crate::store::{Database, random};
 
 /// What a generated key starts with, for secret scanners, and so that none is sent to an issuer.
@@ -20,7 +19,7 @@ pub(super) const KEY_MARK: &str = "thk_";
 pub struct Roster {
     keys: IndexMap<KeyDigest, ApiKey>,
     configured: Vec<KeyDigest>,
-    suspensions: HashMap<String, Suspension>,
+    stored: Arc<Credentials>,
     names: Names,
 }
 
@@ -64,10 +63,13 @@ impl Roster {
         });
         Ok(Self {
             // Of a key that is in both places the store's entry counts, since it can be revoked.
-            keys: from_file.chain(stored.keys).map(|key| (key.digest, key)).collect(),
+            keys: from_file
+                .chain(stored.keys.iter().cloned())
+                .map(|key| (key.digest, key))
+                .collect(),
             configured,
-            suspensions: stored.suspensions,
             names: Names::unguarded(auth.key_prefixes()),
+            stored,
         })
     }
 
@@ -85,12 +87,12 @@ impl Roster {
     }
 
     pub fn suspension(&self, user: &str) -> Option<&Suspension> {
-        self.suspensions.get(user)
+        self.stored.suspensions.get(user)
     }
 
     /// Those who are suspended now.
     pub fn suspended(&self) -> impl Iterator<Item = (&String, &Suspension)> {
-        self.suspensions.iter().filter(|(_, suspension)| suspension.resumed.is_none())
+        self.stored.suspensions.iter().filter(|(_, suspension)| suspension.resumed.is_none())
     }
 
     pub fn state(&self, key: &ApiKey) -> KeyState {
@@ -165,7 +167,7 @@ impl Roster {
         for gone in earlier.keys().filter(|key| !self.keys.contains_key(&key.digest)) {
             changes.push(Change::KeyRevoked { id: gone.digest.id(), user: gone.user.clone() });
         }
-        for (user, now) in &self.suspensions {
+        for (user, now) in &self.stored.suspensions {
             let before = earlier.suspension(user);
             if before.is_none_or(|before| before.suspended != now.suspended) {
                 let reason = now.reason.clone();

@@ -1,6 +1,7 @@
 //! API keys and suspended users. Times are milliseconds since 1970.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
@@ -50,8 +51,22 @@ impl Database {
         self.changes(&API_KEYS).and(&CONFIGURED_KEYS).and(&SUSPENSIONS)
     }
 
-    /// Those of the `configured` keys that are new to the store are noted as seen `now`.
+    /// Those of the `configured` keys that are new to the store are noted as seen `now`. While the
+    /// store is away they are the last known, so that a key can still be taken out of the file.
     pub async fn credentials(
+        &self,
+        configured: &[KeyDigest],
+        now: i64,
+    ) -> anyhow::Result<Arc<Credentials>> {
+        if let Some(last) = self.last_credentials.load_full().filter(|_| self.is_away()) {
+            return Ok(last);
+        }
+        let read = Arc::new(self.read_credentials(configured, now).await?);
+        self.last_credentials.store(Some(read.clone()));
+        Ok(read)
+    }
+
+    async fn read_credentials(
         &self,
         configured: &[KeyDigest],
         now: i64,

@@ -4,9 +4,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use tokio::sync::watch;
 
 use super::backend::{Backend, Revisions};
+use super::credentials::Credentials;
 use super::keepsake::Keepsake;
 use super::redis::Redis;
 use super::sqlite::Sqlite;
@@ -21,6 +23,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 pub struct Database {
     pub engine: Engine,
     news: watch::Sender<News>,
+    pub(super) last_credentials: Arc<ArcSwapOption<Credentials>>,
 }
 
 #[derive(Clone)]
@@ -49,7 +52,7 @@ impl Database {
     }
 
     pub(super) fn on(engine: Engine) -> Self {
-        Self { engine, news: watch::Sender::default() }
+        Self { engine, news: watch::Sender::default(), last_credentials: Arc::default() }
     }
 
     /// Whether there may be other replicas.
