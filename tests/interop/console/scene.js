@@ -25,6 +25,11 @@ export function tool(name, description, properties = {}, delayMs = 0) {
   return { name, description, inputSchema, _meta: { delayMs } };
 }
 
+export function manyTools(count) {
+  const about = (number) => `Makes report number ${number}, for the ${number % 7 ? "sales" : "legal"} team.`;
+  return Array.from({ length: count }, (_, number) => tool(`report_${number}`, about(number)));
+}
+
 const repo = text("The repository, as owner/name.");
 export const GITHUB = [
   tool("search_code", "Finds code in the repositories that you can read.", { query: text("What to look for.") }, 60),
@@ -44,8 +49,9 @@ const RULES = [
 ];
 
 /** `tools` adds upstreams: a list of tools under each name. */
-export async function startScene(stage, { tools = {}, auth = {}, ...more } = {}) {
+export async function startScene(stage, { tools = {}, auth = {}, audit = {}, ...more } = {}) {
   const folder = stage.folder();
+  const auditDir = path.join(folder, "audit");
   const offer = (name, list) => {
     writeFileSync(path.join(folder, "next"), JSON.stringify(list));
     renameSync(path.join(folder, "next"), path.join(folder, name));
@@ -71,11 +77,11 @@ export async function startScene(stage, { tools = {}, auth = {}, ...more } = {})
     auth: { api_keys, ...auth },
     policy: { rules: RULES },
     limits: [{ name: "interns-pace", who: { groups: ["interns"] }, per: ["user"], rate: "20/min", burst: 3 }],
-    audit: { dir: path.join(folder, "audit") },
+    audit: { dir: auditDir, ...audit },
     ...more,
   });
   const [, admin] = await program.printed(/Admin: (\S+)\n/);
-  return { url, admin, program, offer, auditDir: path.join(folder, "audit"), call: call.bind(null, url) };
+  return { url, admin, program, offer, auditDir, call: call.bind(null, url) };
 }
 
 /** Resolves to the JSON-RPC response, or to the HTTP status of a refusal. */

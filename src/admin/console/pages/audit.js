@@ -91,14 +91,19 @@ function searchForm(page, onChange) {
 function row(record, openKey, open) {
   const { time, user, user_name, target, asked, event, rule, reason, duration_us } = record;
   const key = `${record.chain}/${record.seq}`;
-  const payload = JSON.stringify(record.arguments ?? record.details ?? {}).slice(1, -1).slice(0, 200);
   return openerRow({ key, isOpen: key === openKey, open: () => open(key) },
     h("time", { datetime: time, title: moment(time), class: clock(time).includes(" ") && "dated" }, clock(time)), null,
     h("td", { title: user }, user_name ?? user ?? "–"),
-    h("td", {}, h("span", { class: "name" }, event ? words(event) : (target ?? asked ?? record.method)), h("code", {}, payload)),
+    h("td", {}, h("span", { class: "name" }, event ? words(event) : (target ?? asked ?? record.method)), h("code", {}, gist(record.arguments ?? record.details))),
     h("td", {}, outcomeOf(record)),
     h("td", {}, rule ?? (reason && words(reason))),
     numberCell(duration_us === undefined ? "" : duration(duration_us / 1000)));
+}
+
+/** @param {unknown} payload */
+function gist(payload) {
+  const members = Object.entries(payload ?? {}).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  return members.join(" ").slice(0, 200);
 }
 
 /** @param {Page} page @param {Tail} tail @param {() => void} showOlder */

@@ -96,7 +96,7 @@ function addChoices(choice, names) {
 async function callerNote(page, groups, signal) {
   const user = page.get("user");
   if (!groups || !user || page.get("groups")) return null;
-  if (groups.length > 0) return notice("info", `Judged with the groups of the key of ${user}: ${groups.join(", ")}.`);
+  if (groups.length > 0) return notice("info", `${user} is judged as a member of ${groups.join(", ")}, like their API key.`);
   // The log may be off, and this is only a hint.
   const recent = await get("/audit/page", { user, limit: 20 }, signal).catch(() => signal.throwIfAborted());
   const used = recent?.records.find((record) => record.user === user)?.groups?.join(", ");

@@ -10,7 +10,7 @@ import { card, code, loading, segments } from "../parts/widgets.js";
 const SIGN_IN = {
   none: () => "This gateway asks for no credential.",
   oauth: () => "A client opens a browser to sign in when it first connects. For curl, put an access token in TOKEN.",
-  api_key: () => ["Each person needs a key in ", h("code", {}, "TOLLHOUSE_KEY"), ". Make one with ", h("code", {}, "tollhouse key new USER"), "."],
+  api_key: () => ["Each person needs an API key, from ", h("code", {}, "tollhouse key new USER"), ". Most snippets read it from the variable ", h("code", {}, "TOLLHOUSE_KEY"), "."],
   certificate: () => "Clients must show a client certificate, which each sets up in its own way.",
 };
 
@@ -21,14 +21,20 @@ export function connect(page) {
   function render(connections) {
     const { endpoints, sign_in } = connections;
     const { profile, url, snippets } = endpoints.find((it) => it.profile === page.get("profile")) ?? endpoints[0];
-    show(tools, endpoints.length > 1 && segments("Profile", endpoints.map((it) => [it.profile, it.profile || "Whole catalog"]), profile,
-      (chosen) => (page.set({ profile: chosen }), render(connections))));
+    const { client, file, text } = snippets.find((it) => it.client === page.get("client")) ?? snippets[0];
+    const choose = (/** @type {string} */ key) => (/** @type {string} */ chosen) => {
+      page.set({ [key]: chosen });
+      render(connections);
+    };
+    show(tools, endpoints.length > 1 && segments("Profile", endpoints.map((it) => [it.profile, it.profile || "Whole catalog"]), profile, choose("profile")));
     show(content,
       card(h("code", { class: "endpoint" }, url),
         h("div", { class: "tools" }, h("a", { class: "button", href: href("catalog", { profile }) }, "What it offers"), copyButton("the endpoint", url)),
         h("footer", {}, SIGN_IN[sign_in]())),
-      h("div", { class: "snippets" }, snippets.map(({ client, file, text }) =>
-        card([client, h("small", {}, file ?? "in a terminal")], copyButton(`the snippet for ${client}`, text), code(client, text)))));
+      h("section", { class: "card" },
+        h("header", {}, segments("Client", snippets.map((it) => [it.client, it.client]), client, choose("client")), copyButton("the snippet", text)),
+        h("p", { class: "hint" }, file ? `Add this to ${file}:` : "Run this in a terminal:"),
+        code("Snippet", text)));
   }
   page.loader(async (signal) => render(await get("/connect", {}, signal)))();
   return page.layout("Connect", tools, content);

@@ -9,7 +9,7 @@ import { switchButton } from "../parts/actions.js";
 import { h, show } from "../parts/dom.js";
 import { duration, indent, sentence, words } from "../parts/format.js";
 import { href } from "../parts/page.js";
-import { badge, code, facts, field, notice, problem } from "../parts/widgets.js";
+import { badge, code, facts, field, marked, notice, problem } from "../parts/widgets.js";
 
 /** @typedef {{ name: string, type: string, isRequired: boolean, description: string, example: unknown }} Parameter */
 
@@ -49,11 +49,11 @@ export function entryDetail(page, kind, entry, changed) {
 function access(entry, finding) {
   const bearing = entry.rules.filter((step) => !step.finding.startsWith("not for this"));
   const item = (/** @type {EntryDetail["rules"][0]} */ { rule, effect, mode, finding: found }) =>
-    h("li", {}, h("b", {}, rule), h("small", {}, words(effect), mode === "shadow" && ", in shadow mode"), h("p", {}, found));
+    h("li", {}, h("b", {}, rule), h("small", {}, words(effect), mode === "shadow" && ", in shadow mode"), h("p", {}, marked(found)));
   const others = entry.rules.filter((step) => !bearing.includes(step));
   return [
-    h("p", {}, accessOf({ ...entry, disabled: null }), " ", sentence(finding.why)),
-    finding.shadow && notice("info", `Without shadow mode, ${finding.shadow.why}.`),
+    h("p", {}, accessOf({ ...entry, disabled: null }), " ", marked(sentence(finding.why))),
+    finding.shadow && notice("info", marked(`Without shadow mode, ${finding.shadow.why}.`)),
     bearing.length > 0 && h("ul", { class: "items" }, bearing.map(item)),
     others.length > 0 && h("details", {}, h("summary", {}, "Rules that do not apply"), h("ul", { class: "items" }, others.map(item))),
   ];

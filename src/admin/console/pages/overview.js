@@ -37,7 +37,7 @@ export function overview(page) {
 /** @param {Overview} report */
 function chartData({ points, total, step_seconds, last_point_at, uptime_seconds }) {
   const times = points.map((_, step) => last_point_at - (points.length - 1 - step) * step_seconds * 1000);
-  const minutes = Math.max(1, Math.min(uptime_seconds, points.length * step_seconds) / 60);
+  const minutes = Math.max(10, Math.min(uptime_seconds, points.length * step_seconds)) / 60;
   /** @param {string} headline @param {string} remark @param {(value: number) => string} format
    *  @param {[name: string, tone: string, (figures: Figures) => number | null][]} parts */
   const data = (headline, remark, format, parts) => ({
@@ -47,7 +47,7 @@ function chartData({ points, total, step_seconds, last_point_at, uptime_seconds 
   });
   return [
     data(count(total.calls), `${short(total.calls / minutes)} a minute`, short, [
-      ["Fine", "accent", (it) => it.calls - it.refused - it.failed - it.errors],
+      ["Answered", "accent", (it) => it.calls - it.refused - it.failed - it.errors],
       ["Refused", "warn", (it) => it.refused],
       ["Errors", "bad", (it) => it.failed + it.errors],
     ]),
@@ -79,14 +79,14 @@ function upstreamRows(page, { name, kind, state, era, revision, tools, total, ca
   const errors = total.failed + total.errors;
   const hasNotes = Boolean(error) || hidden.length > 0;
   return [
-    h("tr", { "data-key": name, class: hasNotes && "continued" },
+    h("tr", { "data-key": name },
       h("td", {}, h("a", { class: "name", href: href("catalog", { upstream: name }) }, name), h("small", {}, kind === "url" ? "HTTP" : "stdio")),
       h("td", {}, badge(state)),
       h("td", { class: "nowrap" }, era ?? "–", h("small", {}, revision)),
       numberCell(tools ?? "–"),
       h("td", {}, sparkline(calls)),
       numberCell(h("a", { href: href("audit", { target: `${name}/*` }) }, count(total.calls))),
-      numberCell(h("span", { class: errors ? "bad text" : "hint" }, percent(errors, total.calls))),
+      numberCell(h("span", { class: errors ? "bad text" : "hint" }, total.calls ? percent(errors, total.calls) : "–")),
       numberCell(duration(total.p95_ms)),
       h("td", { class: "actions" }, switchButton(page, name, state === "disabled", reload))),
     hasNotes && h("tr", { "data-key": `${name}/notes`, class: "notes" },

@@ -4,8 +4,11 @@
 /** @typedef {Leaf | (Leaf | Leaf[])[]} Child */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: never) => unknown)>} Attributes */
 
-/** Characters that a model reads and a person does not see, or that reorder the text around them. */
-const UNSEEN = /(?![\t\n\r])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+/**
+ * Characters that a model reads and a person does not see, or that reorder the text around them.
+ * The selector that gives an emoji its colour is left alone.
+ */
+const UNSEEN = /(?![\t\n\r]|(?<=\p{Extended_Pictographic})\ufe0f)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 
 /**
  * A function is an event handler, such as `onclick`.

@@ -33,7 +33,7 @@ export class Panel {
       if (signal.aborted) return;
       this.#fill("Not available", problem(error, () => this.open(load)));
     }
-    if (takesFocus || hasFocus) this.element.focus();
+    if (takesFocus || hasFocus) this.element.focus({ preventScroll: true });
   }
 
   close() {

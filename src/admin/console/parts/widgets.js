@@ -54,6 +54,11 @@ export function code(label, text, longest = LONGEST_CODE) {
     rest > 0 && h("em", {}, `\n… and ${count(rest)} more characters`));
 }
 
+/** The gateway's own sentences put names in backticks. @param {string} text */
+export function marked(text) {
+  return text.split(/`([^`]*)`/).map((part, at) => (at % 2 ? h("code", {}, part) : part));
+}
+
 /** @param {string} time */
 export function when(time) {
   return h("time", { datetime: time, title: moment(time) }, relative(time));
@@ -76,7 +81,7 @@ export function notice(tone, ...content) {
 /** @param {unknown} error @param {() => void} [retry] */
 export function problem(error, retry) {
   return h("div", { class: "notice bad", role: "alert" },
-    h("span", {}, sentence(error)),
+    h("span", {}, marked(sentence(error))),
     retry && h("button", { onclick: retry }, "Try again"));
 }
 
