@@ -331,3 +331,34 @@ tests:
           - exp_labels: {severity: info, job: a}
             exp_annotations:
               summary: A labelled Service has not become an upstream.
+
+  - name: a store that is away fires, and a reconnection does not
+    interval: 30s
+    input_series:
+      - series: tollhouse_store_up{instance="a"}
+        values: 1 0x10
+      - series: tollhouse_store_up{instance="b"}
+        values: 1x5 0 1x5
+    alert_rule_test:
+      - alertname: TollhouseStoreAway
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: The store does not answer.
+
+  - name: an emptied store fires for a day
+    interval: 5m
+    input_series:
+      - series: tollhouse_store_emptied_timestamp_seconds{job="a"}
+        values: 0 300x300
+      - series: tollhouse_store_emptied_timestamp_seconds{job="b"}
+        values: 0x300
+    alert_rule_test:
+      - alertname: TollhouseStoreEmptied
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a}
+            exp_annotations:
+              summary: The store has lost its data.
+      - {alertname: TollhouseStoreEmptied, eval_time: 25h, exp_alerts: []}

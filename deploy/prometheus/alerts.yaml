@@ -134,3 +134,16 @@ groups:
         labels: {severity: info}
         annotations:
           summary: A labelled Service has not become an upstream.
+
+      - alert: TollhouseStoreAway
+        expr: tollhouse_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The store does not answer.
+
+      - alert: TollhouseStoreEmptied
+        expr: time() - max by (job) (tollhouse_store_emptied_timestamp_seconds > 0) < 86400
+        labels: {severity: critical}
+        annotations:
+          summary: The store has lost its data.
