@@ -49,3 +49,20 @@ async fn check_finds_wrong_namespaces_and_rules_that_no_service_could_match() {
         Folder::configured(merged(base, config)).run(&["check"]).await.expect(2, &[fault]);
     }
 }
+
+#[tokio::test]
+async fn a_discovered_upstream_can_be_explained_and_disabled_from_the_file_alone() {
+    let cluster = Cluster::start().await;
+    let rule = json!({"name": "red", "effect": "allow", "labels": {"kubernetes_namespace": "red"}});
+    let folder = cluster.folder(json!({"policy": {"rules": [rule]}}));
+
+    folder.run(&["policy", "explain", "red.search/echo"]).await.expect(0, &["allow"]);
+    folder.run(&["upstreams", "disable", "green.search"]).await.expect(1, &["no upstream"]);
+    folder.run(&["upstreams", "disable", "red.search"]).await.expect(0, &[]);
+
+    cluster.api.apply("red.search", json!({}));
+    let gateway = folder.serve().await;
+    let result = gateway.client(Modern).await.call("search__echo", json!({})).await;
+    assert_mentions(said(&result), &["disabled"]);
+    assert!(cluster.pods.journal().is_empty());
+}

@@ -1,0 +1,8 @@
+apiVersion: v2
+name: tollhouse
+description: "An MCP gateway: one endpoint in front of many MCP servers"
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"
+keywords: [mcp, gateway, proxy]

@@ -1,0 +1,18 @@
+{{- if .Values.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "tollhouse.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge (include "tollhouse.labels" . | fromYaml) .Values.serviceMonitor.labels | toYaml | nindent 4 }}
+spec:
+  # The alerts expect the job to be named tollhouse.
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      {{- include "tollhouse.selector" . | nindent 6 }}
+      app.kubernetes.io/component: admin
+  endpoints:
+    - {port: admin, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
+{{- end }}
