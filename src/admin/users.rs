@@ -81,7 +81,8 @@ impl Office {
     /// Suspending a name without its prefix stops nobody, and must not look as if it had.
     fn doubt_about(&self, UserReport { user, keys, .. }: &UserReport) -> Option<String> {
         let auth = &self.config.auth;
-        let issuers = auth.issuers.iter().map(|issuer| issuer.prefixes().user);
+        let provider = auth.provider();
+        let issuers = auth.issuers.iter().chain(&provider).map(|issuer| issuer.prefixes().user);
         let prefixes: Vec<_> =
             issuers.chain(auth.certificates.iter().map(|each| each.prefixes().user)).collect();
         if !keys.is_empty() || prefixes.iter().any(|prefix| user.starts_with(prefix)) {

@@ -9,15 +9,42 @@ use tokio::time::timeout;
 use super::{Catalog, START_PATIENCE, View, Viewer, names};
 use crate::config::Prefix;
 use crate::mcp::{Capabilities, Json, Object};
-use crate::upstream::{Failure, Party, Upstream};
+use crate::upstream::{Failure, Owner, Party, Upstream};
 
 impl Catalog {
+    /// The upstream at which the tool of this name connects an account.
+    pub fn upstream_to_connect(&self, viewer: &Viewer, tool: &str) -> Option<Arc<Upstream>> {
+        let mut upstreams = self.stocks.iter().map(|stock| &stock.upstream);
+        let is_meant = |upstream: &&Arc<Upstream>| {
+            upstream.config.auth.needs_an_account()
+                && self.connect_tool_of(upstream) == tool
+                && !upstream.gate.is_off()
+                && self.may_reach(viewer, upstream)
+        };
+        upstreams.find(is_meant).cloned()
+    }
+
     /// The exposed name of the tool that connects an account at this upstream.
-    pub fn connect_tool_of(&self, upstream: &Upstream) -> String {
+    fn connect_tool_of(&self, upstream: &Upstream) -> String {
         let own = Prefix::from_name(&upstream.name);
         let prefix = if upstream.has_prefix() { &upstream.prefix } else { &own };
         let (renames, limit) = (Default::default(), self.config.max_name_length);
         names::expose(prefix, &["connect_account"], &renames, limit).swap_remove(0).name
+    }
+
+    /// A user's account has changed, and so may their lists. If it `is_another`, nothing that was
+    /// opened or listed under the last one is kept.
+    pub fn follow_account(&self, upstream: &str, user: &str, is_another: bool) {
+        for stock in self.stocks.iter().filter(|stock| *stock.upstream.name == *upstream) {
+            if is_another {
+                self.pool.close_user_at(&stock.upstream, user);
+            }
+            stock.update(|slot| {
+                if is_another {
+                    slot.set_own_shelf(&Owner::User(user.into()), None);
+                }
+            });
+        }
     }
 
     /// Makes sure that the viewer's shelves are there, and are being kept fresh.
@@ -34,6 +61,9 @@ impl Catalog {
         upstream: &Arc<Upstream>,
     ) -> Result<(), Failure> {
         let user = Party { session: None, ..viewer.party.clone() };
+        if upstream.config.auth.needs_an_account() {
+            upstream.account_of(&user.caller.id).await?;
+        }
         let link = self.pool.lease(upstream, &user, &Capabilities::default())?;
         let mut changes = self.changes();
         let settled = || {

@@ -1,11 +1,13 @@
 //! An upstream's `auth`, and the other keys that say on whose behalf it is called.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::file::Findings;
 use super::{
-    Config, FilePath, HeaderKey, HttpUrl, Isolation, Period, Secret, UpstreamConfig, UpstreamTls,
+    Config, FilePath, HeaderKey, HttpUrl, Isolation, IssuerUrl, Period, Scope, Secret,
+    UpstreamConfig, UpstreamTls, is_protected,
 };
 
 /// How the gateway gets a token for an upstream. Give one of the ways.
@@ -20,6 +22,10 @@ pub struct CredentialConfig {
     pub token_exchange: Option<GrantConfig>,
     /// A short-lived JWT in which the gateway says who the caller is.
     pub assertion: Option<AssertionConfig>,
+    /// Each user's own OAuth token, for which they connect their account once.
+    pub user_oauth: Option<Box<UserOAuthConfig>>,
+    /// Each user's own token, which they paste once.
+    pub user_token: Option<UserTokenConfig>,
     /// The header that carries the token alone. Default: `Authorization`, with `Bearer`.
     pub header: Option<HeaderKey>,
 }
@@ -44,7 +50,7 @@ pub struct GrantConfig {
     pub tls: UpstreamTls,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ClientAuth {
     /// In the `Authorization` header.
@@ -68,6 +74,41 @@ impl Default for AssertionConfig {
     }
 }
 
+/// The gateway as an OAuth client of an upstream. What is not given is found by discovery.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct UserOAuthConfig {
+    /// Its authorization server. Default: the one that the upstream names.
+    pub issuer: Option<IssuerUrl>,
+    /// With `token_url`, for a server that publishes no metadata.
+    pub authorization_url: Option<HttpUrl>,
+    pub token_url: Option<HttpUrl>,
+    /// A client that was registered there. Default: the gateway registers itself.
+    pub client_id: Option<String>,
+    pub client_secret: Option<Secret>,
+    /// How the secret is sent. Default: as the server's metadata says.
+    pub client_auth: Option<ClientAuth>,
+    /// The address of a Client ID Metadata Document, to use where the server takes one.
+    pub client_metadata_url: Option<HttpUrl>,
+    /// What to ask for at first. Default: what the upstream says that it needs.
+    pub scopes: Option<Vec<Scope>>,
+    /// The RFC 8707 resource; "" for a server that refuses one. Default: the upstream's own.
+    pub resource: Option<String>,
+    /// More parameters for the authorization request, such as `access_type: offline`.
+    pub parameters: IndexMap<String, String>,
+    /// TLS towards the authorization server.
+    pub tls: UpstreamTls,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct UserTokenConfig {
+    /// Shown above the field: which token to make, and with what rights.
+    pub help: Option<String>,
+    /// The page on which users make such a token.
+    pub help_url: Option<HttpUrl>,
+}
+
 /// What a header says of the caller.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -87,14 +128,22 @@ impl UpstreamConfig {
 
     fn needs_a_caller(&self) -> bool {
         let has_callers_token = self.auth.token_exchange.is_some() || self.auth.assertion.is_some();
-        has_callers_token || !self.identity_headers.is_empty()
+        has_callers_token || self.auth.needs_an_account() || !self.identity_headers.is_empty()
     }
 }
 
 impl CredentialConfig {
+    /// Whether each user connects an account of their own.
+    pub fn needs_an_account(&self) -> bool {
+        self.user_oauth.is_some() || self.user_token.is_some()
+    }
+
     fn ways(&self) -> usize {
         let grants = [&self.client_credentials, &self.token_exchange].into_iter().flatten().count();
-        grants + usize::from(self.token_file.is_some()) + usize::from(self.assertion.is_some())
+        let accounts =
+            usize::from(self.user_oauth.is_some()) + usize::from(self.user_token.is_some());
+        let others = usize::from(self.token_file.is_some()) + usize::from(self.assertion.is_some());
+        grants + accounts + others
     }
 }
 
@@ -103,7 +152,11 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
         check_auth(name, upstream, findings);
         check_headers(name, upstream, findings);
         check_tls(&["upstreams", name, "tls"], &upstream.tls, findings);
-        if upstream.needs_a_caller() && !config.auth.is_on() {
+        upstream.auth.user_oauth.iter().for_each(|oauth| check_user_oauth(name, oauth, findings));
+        if upstream.auth.needs_an_account() && config.auth.server.is_none() {
+            let message = "users connect their accounts on pages of the built-in server";
+            findings.error(&["upstreams", name, "auth"], message, "add auth.server");
+        } else if upstream.needs_a_caller() && !config.auth.is_on() {
             let message =
                 format!("`{name}` is called as the caller, and without auth there is none");
             findings.error(&["upstreams", name], message, "set auth.issuers or auth.api_keys");
@@ -118,7 +171,7 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
 fn check_auth(name: &str, upstream: &UpstreamConfig, findings: &mut Findings) {
     let auth = &upstream.auth;
     if findings.is_set(&["upstreams", name, "auth"]) && auth.ways() != 1 {
-        let help = "give token_file, client_credentials, token_exchange or assertion";
+        let help = "give token_file, client_credentials, token_exchange, assertion, user_oauth or user_token";
         findings.error(
             &["upstreams", name, "auth"],
             "auth needs exactly one way to get a token",
@@ -130,9 +183,7 @@ fn check_auth(name: &str, upstream: &UpstreamConfig, findings: &mut Findings) {
     {
         let Some(GrantConfig { token_url, tls, .. }) = grant else { continue };
         check_tls(&["upstreams", name, "auth", key, "tls"], tls, findings);
-        if token_url.scheme() == "http"
-            && !matches!(token_url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
-        {
+        if !is_protected(token_url) {
             let at = ["upstreams", name, "auth", key, "token_url"];
             findings.warn(
                 &at,
@@ -148,6 +199,48 @@ fn check_auth(name: &str, upstream: &UpstreamConfig, findings: &mut Findings) {
     {
         let at = ["upstreams", name, "auth", "assertion", "lifetime"];
         findings.error(&at, "an assertion lives 10s to 1h", "5m allows for clocks that differ");
+    }
+}
+
+fn check_user_oauth(name: &str, oauth: &UserOAuthConfig, findings: &mut Findings) {
+    let at = |key| ["upstreams", name, "auth", "user_oauth", key];
+    check_tls(&at("tls"), &oauth.tls, findings);
+    check_parameters(&at("parameters"), &oauth.parameters, findings);
+    let urls = [
+        ("issuer", oauth.issuer.as_ref().map(|issuer| &issuer.url)),
+        ("authorization_url", oauth.authorization_url.as_ref()),
+        ("token_url", oauth.token_url.as_ref()),
+        ("client_metadata_url", oauth.client_metadata_url.as_ref()),
+    ];
+    for (key, _) in urls.iter().filter(|(_, url)| url.is_some_and(|url| !is_protected(url))) {
+        findings.error(
+            &at(key),
+            "anyone on the way could read or forge what passes",
+            "use https://",
+        );
+    }
+    let needs = [
+        ("authorization_url", "token_url"),
+        ("token_url", "authorization_url"),
+        ("token_url", "client_id"),
+        ("client_secret", "client_id"),
+    ];
+    for (key, needed) in needs {
+        if findings.is_set(&at(key)) && !findings.is_set(&at(needed)) {
+            findings.error(&at(key), format!("{key} needs {needed}"), "add it");
+        }
+    }
+}
+
+pub(super) fn check_parameters(
+    at: &[&str],
+    parameters: &IndexMap<String, String>,
+    findings: &mut Findings,
+) {
+    let own = "response_type response_mode client_id redirect_uri state nonce scope resource \
+               code_challenge code_challenge_method";
+    for name in own.split_whitespace().filter(|name| parameters.contains_key(*name)) {
+        findings.error(at, format!("the gateway sets `{name}` itself"), "remove it");
     }
 }
 
@@ -190,7 +283,7 @@ fn check_headers(name: &str, upstream: &UpstreamConfig, findings: &mut Findings)
     }
 }
 
-fn check_tls(at: &[&str], tls: &UpstreamTls, findings: &mut Findings) {
+pub(super) fn check_tls(at: &[&str], tls: &UpstreamTls, findings: &mut Findings) {
     if tls.cert.is_some() != tls.key.is_some() {
         findings.error(at, "a client certificate needs both cert and key", "give both PEM files");
     }

@@ -22,10 +22,13 @@ pub struct Metadata {
 impl Metadata {
     pub fn new(config: &Config, resources: &Resources) -> Self {
         let mount = config.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'));
+        // Clients take the first.
+        let own = config.auth.server.as_ref().map(|_| resources.base.clone());
+        let others = config.auth.issuers.iter().map(|each| each.issuer.text.clone());
         Self {
             base: resources.base.clone(),
             mount: mount.into(),
-            issuers: config.auth.issuers.iter().map(|each| each.issuer.text.clone()).collect(),
+            issuers: own.into_iter().chain(others).collect(),
             scopes: config.auth.scopes_supported.iter().map(|scope| scope.0.clone()).collect(),
         }
     }

@@ -10,6 +10,7 @@ mod listen;
 mod listener;
 mod metadata;
 mod modern;
+mod oauth;
 mod peer;
 mod post;
 mod response;
@@ -35,6 +36,7 @@ use crate::catalog::{Profile, Viewer};
 use crate::config::Current;
 use crate::gateway::Gateway;
 use crate::identity::{Caller, Identity};
+use crate::oauth::Server;
 use crate::upstream::Party;
 
 type Request = http::Request<Incoming>;
@@ -47,6 +49,8 @@ pub struct Edge {
     pub gateway: Arc<Gateway>,
     pub identity: Arc<Identity>,
     pub shared: Arc<Shared>,
+    /// The built-in authorization server, if it is on.
+    pub oauth: Option<Arc<Server>>,
     door: door::Door,
     asks_for_credentials: bool,
     /// The caller of a request without a credential, where that is allowed.
@@ -111,12 +115,14 @@ impl Edge {
             anonymous: (!config.auth.is_on() || config.auth.danger_allow_anonymous)
                 .then(|| Arc::new(Caller::anonymous())),
             metadata: metadata::Metadata::new(&config, &identity.resources),
+            oauth: Server::new(&gateway, &identity),
             following: following.unwrap_or_default(),
             gateway,
             identity,
             shared,
         });
         edge.shared.current.set(&edge);
+        edge.keep_up_oauth();
         if !is_followed {
             let (identity, following) = (edge.identity.clone(), edge.following.clone());
             edge.gateway.host.spawn(async move {
@@ -141,7 +147,10 @@ impl Edge {
 
     async fn route(self: &Arc<Self>, request: Request, peer: &Peer) -> Response {
         let Some(profile) = self.profile_at(request.uri().path()) else {
-            return self.public_document(&request);
+            return match self.oauth.as_ref().filter(|_| Server::serves(request.uri().path())) {
+                Some(server) => Box::pin(self.serve_oauth(server, request, peer)).await,
+                None => self.public_document(&request),
+            };
         };
         let address = peer.client_address(request.headers(), &self.gateway.config.trusted_proxies);
         let Visitor { caller, credential } =

@@ -79,7 +79,7 @@ impl Edge {
         match call.method {
             Method::Discover => Ok(self.discover(client)),
             Method::Subscribe => Err(RpcError::method_not_found(call.method.name()).into()),
-            _ => self.gateway.call(client, call, Some(headers), events).await,
+            _ => self.call(client, call, Some(headers), events).await,
         }
     }
 

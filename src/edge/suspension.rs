@@ -36,6 +36,10 @@ impl Edge {
         self.shared.sessions.end_user(user);
         tokio::time::sleep(CANCEL_TIME).await;
         self.gateway.pool.close_user(user);
+        if let Some(server) = self.oauth.clone() {
+            let user = user.clone();
+            self.gateway.host.spawn(async move { server.forget(&user).await });
+        }
     }
 
     fn record(&self, change: &Change) {

@@ -10,7 +10,7 @@ use crate::config::{ANONYMOUS, Secret};
 /// Stable across a user's tokens, and unique across sources of identity. It keys all state.
 pub type UserId = Arc<str>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Caller {
     pub id: UserId,
     /// For people to read; nothing is decided by it.

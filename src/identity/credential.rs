@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
+use super::access_token::Delegation;
 use super::resources::Reach;
 use super::{Caller, ClientCertificate};
 use crate::config::KeyDigest;
@@ -28,6 +29,8 @@ pub(super) enum Basis {
     Signature(KeyDigest),
     Introspection,
     Certificate(Arc<ClientCertificate>),
+    /// What a user granted a client, at the built-in server.
+    Grant(Arc<Delegation>),
 }
 
 /// The cause is for the operator, and never for the client.
@@ -61,7 +64,7 @@ pub struct Time(pub i64);
 impl Credential {
     /// Whether its user gave it to an MCP client, which is no leave to administer the gateway.
     pub fn is_for_mcp_alone(&self) -> bool {
-        false
+        matches!(&self.basis, Basis::Grant(grant) if !grant.is_for_the_console)
     }
 
     /// The end of the time in which it needs no other look.
@@ -92,7 +95,7 @@ impl Time {
     }
 
     /// Zero for a time that has passed.
-    pub(super) fn remaining(self) -> Duration {
+    pub fn remaining(self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(Self::now().0).try_into().unwrap_or(0))
     }
 }

@@ -32,8 +32,11 @@ pub(super) struct Issuer {
 }
 
 impl Issuer {
-    pub fn new(auth: &AuthConfig, index: usize, resources: Arc<Resources>) -> anyhow::Result<Self> {
-        let config = &auth.issuers[index];
+    pub fn new(
+        config: &IssuerConfig,
+        auth: &AuthConfig,
+        resources: Arc<Resources>,
+    ) -> anyhow::Result<Self> {
         let audiences = match &*config.audiences {
             [] => vec![resources.url("")],
             configured => configured.to_vec(),
@@ -94,7 +97,10 @@ impl Issuer {
         Ok(Credential {
             reach: self.reach(&claims)?,
             issued: claims.time("iat")?.or(starts),
-            caller: Arc::new(self.caller(token, claims)?),
+            caller: Arc::new(Caller {
+                token: Some(token.to_owned().into()),
+                ..self.caller(claims)?
+            }),
             expires,
             stale: None,
             basis,
@@ -116,7 +122,7 @@ impl Issuer {
         })
     }
 
-    fn caller(&self, token: &str, claims: Claims) -> Result<Caller, Denied> {
+    pub fn caller(&self, claims: Claims) -> Result<Caller, Denied> {
         let config = &self.config;
         let text = |configured: &Option<String>, usual: &[&str]| {
             claims.choose(configured.as_deref(), usual).and_then(Value::as_str).map(String::from)
@@ -132,7 +138,7 @@ impl Issuer {
             scopes: scopes.into_iter().flat_map(str::split_whitespace).map(String::from).collect(),
             client: text(&config.client_claim, &["client_id", "azp", "cid", "appid"]),
             claims: claims.0,
-            token: Some(token.to_owned().into()),
+            token: None,
             revocation: Revocation::possible(),
         })
     }

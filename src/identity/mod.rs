@@ -2,6 +2,7 @@
 //!
 //! [`Identity::identify`] is the place to start reading.
 
+mod access_token;
 mod caller;
 mod certificate;
 mod claims;
@@ -11,17 +12,23 @@ mod issuer;
 mod jwks;
 mod jwt;
 mod names;
+mod person;
 mod provider;
 mod resources;
 mod revocation;
 mod roster;
+mod signer;
 mod verify;
 
+pub use access_token::Access;
 pub use caller::{Caller, UserId};
 pub use certificate::ClientCertificate;
 pub use credential::{Credential, Denied, Time};
+pub use person::{Person, Source};
+pub use provider::Provider;
 pub use resources::Resources;
 pub use roster::{Change, Roster, generate_key};
+pub use signer::Signer;
 pub use verify::{Identity, Presented, source_of};
 
 /// The `typ` of the JWTs that the gateway signs for upstreams. No such token signs anyone in.

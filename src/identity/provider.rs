@@ -17,9 +17,9 @@ use crate::net::{Client, describe, read_body};
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_ANSWER: usize = 1 << 20;
 
-pub(super) struct Provider {
+pub struct Provider {
     pub issuer: IssuerUrl,
-    client: Client,
+    pub client: Client,
 }
 
 type Document = Map<String, Value>;
@@ -31,10 +31,16 @@ impl Provider {
 
     /// The URL under `key` in the issuer's metadata.
     pub async fn discover(&self, key: &str) -> anyhow::Result<HttpUrl> {
+        self.read_url(&self.metadata_with(key).await?, key)
+    }
+
+    /// The first of the issuer's metadata documents that has a URL under `key`.
+    pub async fn metadata_with(&self, key: &str) -> anyhow::Result<Document> {
         let mut fault = None;
         for place in self.metadata_places() {
-            match self.get(&place).await.and_then(|metadata| self.read_url(&metadata, key)) {
-                Ok(url) => return Ok(url),
+            match self.get(&place).await.and_then(|found| self.read_url(&found, key).and(Ok(found)))
+            {
+                Ok(metadata) => return Ok(metadata),
                 // Most issuers have only one of the documents, so its absence says the least.
                 Err(error) if fault.is_some() && error.is::<StatusCodeError>() => {}
                 Err(error) => fault = Some(error.context(format!("discovery at {place} failed"))),
@@ -75,7 +81,7 @@ impl Provider {
         places
     }
 
-    fn read_url(&self, metadata: &Document, key: &str) -> anyhow::Result<HttpUrl> {
+    pub fn read_url(&self, metadata: &Document, key: &str) -> anyhow::Result<HttpUrl> {
         let text = |key| metadata.get(key).and_then(Value::as_str).unwrap_or_default();
         ensure!(
             text("issuer") == self.issuer.text,

@@ -40,6 +40,13 @@ impl Resources {
         if profile.is_empty() { "/mcp".into() } else { format!("/mcp/{profile}") }
     }
 
+    /// The endpoint that a client's `resource` means, as the gateway spells it.
+    pub fn named(&self, resource: &str) -> Option<String> {
+        let mut urls = self.profiles.iter().map(|name| self.url(name)).chain([self.url("")]);
+        let of_the_gateway = || is_same(resource, &self.base).then(|| self.url(""));
+        urls.find(|url| is_same(resource, url)).or_else(of_the_gateway)
+    }
+
     /// A profile's URL opens that profile alone, even if it is among the `accepted` audiences.
     pub(super) fn reach(&self, audiences: &[&str], accepted: &[String]) -> Option<Reach> {
         let mut profiles = Vec::new();

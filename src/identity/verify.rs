@@ -11,6 +11,7 @@ use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::access_token::AccessTokens;
 use super::certificate::Certificates;
 use super::credential::Basis;
 use super::issuer::Issuer;
@@ -18,9 +19,9 @@ use super::jwt::Jwt;
 use super::revocation::Admitted;
 use super::roster::KEY_MARK;
 use super::{Caller, Change, ClientCertificate, Credential, Denied, Resources, Roster, Time};
-use crate::config::{AuthConfig, KeyDigest};
+use crate::config::{AuthConfig, Config, KeyDigest};
 use crate::net::Acceptor;
-use crate::store::{Changes, Database};
+use crate::store::{Changes, Database, Keys, StateDir};
 
 const MAX_TOKEN_LENGTH: usize = 32 << 10;
 /// Roughly the bytes that verified credentials may take.
@@ -30,12 +31,15 @@ const VERIFY_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Identity {
     pub resources: Arc<Resources>,
-    auth: AuthConfig,
+    pub(super) auth: AuthConfig,
     issuers: Vec<Issuer>,
+    /// Where people sign in for the built-in server. Its own tokens open nothing.
+    pub(super) provider: Option<Issuer>,
+    pub(super) tokens: Arc<AccessTokens>,
     certificates: Option<Certificates>,
     tls: Option<Arc<Acceptor>>,
-    database: Database,
-    roster: ArcSwap<Roster>,
+    pub(super) database: Database,
+    pub(super) roster: ArcSwap<Roster>,
     roster_changes: tokio::sync::Mutex<Changes>,
     cache: Cache<Fingerprint, Arc<Credential>>,
     admitted: Arc<Admitted>,
@@ -58,23 +62,15 @@ enum Fingerprint {
 
 impl Identity {
     /// JWTs can be verified only while [`Self::follow_keys`] runs.
-    pub async fn new(
-        auth: &AuthConfig,
-        resources: Resources,
-        database: Database,
-        tls: Option<Arc<Acceptor>>,
-    ) -> anyhow::Result<Arc<Self>> {
-        Self::build(auth, resources, database, tls).await.map(Arc::new)
-    }
-
-    /// As [`Self::new`], with all that a configuration has.
     pub async fn open(
-        config: &crate::config::Config,
+        config: &Config,
         resources: Resources,
         database: Database,
         tls: Option<Arc<Acceptor>>,
     ) -> anyhow::Result<Arc<Self>> {
-        Self::new(&config.auth, resources, database, tls).await
+        let keys = Keys::load(&config.secret, &StateDir::open(config.state_dir()?)?)?;
+        let tokens = Arc::new(AccessTokens::new(keys));
+        Self::build(&config.auth, resources, database, tls, tokens).await.map(Arc::new)
     }
 
     /// The identity under a new configuration. Once it is in use, [`Self::review`] takes back the
@@ -84,12 +80,19 @@ impl Identity {
         auth: &AuthConfig,
         resources: Resources,
     ) -> anyhow::Result<Arc<Self>> {
-        let mut next =
-            Self::build(auth, resources, self.database.clone(), self.tls.clone()).await?;
-        for issuer in &next.issuers {
+        let mut next = Self::build(
+            auth,
+            resources,
+            self.database.clone(),
+            self.tls.clone(),
+            self.tokens.clone(),
+        )
+        .await?;
+        for issuer in next.issuers.iter().chain(&next.provider) {
             let has_same_keys = |earlier: &&Issuer| earlier.config.has_keys_of(&issuer.config);
             self.issuers
                 .iter()
+                .chain(&self.provider)
                 .find(has_same_keys)
                 .inspect(|earlier| issuer.keys.inherit(&earlier.keys));
         }
@@ -107,15 +110,21 @@ impl Identity {
         resources: Resources,
         database: Database,
         tls: Option<Arc<Acceptor>>,
+        tokens: Arc<AccessTokens>,
     ) -> anyhow::Result<Self> {
         let resources = Arc::new(resources);
-        let issuers = (0..auth.issuers.len()).map(|at| Issuer::new(auth, at, resources.clone()));
+        let issuer = |config: &_| Issuer::new(config, auth, resources.clone());
+        if auth.server.is_some() {
+            tokens.be_informed(&database).await?;
+        }
         let cache = Cache::builder()
             .max_capacity(CACHE_SIZE)
             .weigher(|_, credential: &Arc<Credential>| weight(&credential.caller))
             .time_to_idle(CACHE_IDLE);
         Ok(Self {
-            issuers: issuers.collect::<Result<_, _>>()?,
+            issuers: auth.issuers.iter().map(issuer).collect::<Result<_, _>>()?,
+            provider: auth.provider().as_ref().map(issuer).transpose()?,
+            tokens,
             certificates: auth.certificates.as_ref().map(|config| Certificates::new(config, auth)),
             roster: ArcSwap::from_pointee(Roster::load(auth, &database).await?),
             cache: cache.eviction_policy(EvictionPolicy::lru()).build(),
@@ -181,9 +190,9 @@ impl Identity {
         }
     }
 
-    /// Keeps the issuers' keys and the TLS files current. It never ends.
+    /// Keeps the issuers' keys, the TLS files and the revoked grants current. It never ends.
     pub async fn follow_keys(&self) {
-        let issuers = (self.issuers.iter())
+        let issuers = (self.issuers.iter().chain(&self.provider))
             .map(|issuer| issuer.keys.follow(&issuer.config, &issuer.provider, || self.review()));
         let tls = async {
             let Some(tls) = &self.tls else { return std::future::pending().await };
@@ -192,7 +201,7 @@ impl Identity {
                 self.review();
             }
         };
-        tokio::join!(join_all(issuers), tls).1
+        tokio::join!(join_all(issuers), tls, self.follow_revocations()).1
     }
 
     /// Waits for API keys or suspensions to change. By then, what they take back is revoked.
@@ -254,6 +263,9 @@ impl Identity {
         let mut issuers = self.issuers.iter();
         if let Some(jwt) = Jwt::parse(token) {
             let named = jwt.claims.text("iss").unwrap_or_default();
+            if named == self.resources.base && self.auth.server.is_some() {
+                return self.verify_own(&jwt);
+            }
             let unknown =
                 || Denied::invalid(format!("its issuer `{named:.200}` is not configured"));
             let issuer = issuers.find(|issuer| issuer.config.issuer.text == named);
@@ -282,6 +294,7 @@ impl Identity {
             Basis::Certificate(certificate) => (self.tls.iter())
                 .try_for_each(|tls| tls.check_client(&certificate.chain))
                 .map_err(|error| Denied::invalid(format!("{}: {error}", caller.id))),
+            Basis::Grant(grant) => self.check_grant(grant),
             Basis::Signature(..) | Basis::Introspection => Ok(()),
         }
     }

@@ -133,7 +133,7 @@ fn contents(config: &TlsConfig) -> Contents {
     paths.map(|path| std::fs::read(path).ok()).collect()
 }
 
-fn read_pair(
+pub(super) fn read_pair(
     cert: &Path,
     key: &Path,
     provider: &CryptoProvider,
@@ -166,7 +166,7 @@ fn read_verifier(
 }
 
 /// At least one section. The parser's errors are not shown, since they may quote a key.
-fn read_pem<T: PemObject>(path: &Path, what: &str) -> anyhow::Result<Vec<T>> {
+pub(super) fn read_pem<T: PemObject>(path: &Path, what: &str) -> anyhow::Result<Vec<T>> {
     let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let sections = T::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>().ok();
     sections

@@ -14,10 +14,11 @@ use hyper_util::client::legacy::{self, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use thread_local::ThreadLocal;
 
+use super::Fence;
+use super::acceptor::read_pem;
 use super::client_certificate::ClientCertificate;
 use super::proxy::Dialer;
 use crate::config::UpstreamTls;
@@ -41,6 +42,11 @@ pub struct Client {
 
 impl Client {
     pub fn new(tls: &UpstreamTls) -> anyhow::Result<Self> {
+        Self::within(None, tls)
+    }
+
+    /// A fence is for https alone.
+    pub fn within(fence: Option<Fence>, tls: &UpstreamTls) -> anyhow::Result<Self> {
         let roots = tls.ca.as_deref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), read_roots)?;
         let files = tls.cert.as_deref().zip(tls.key.as_deref());
         let certificate =
@@ -52,7 +58,7 @@ impl Client {
             Some(certificate) => tls.with_client_cert_resolver(Arc::new(certificate)),
             None => tls.with_no_client_auth(),
         };
-        let dialer = Dialer::from_environment();
+        let dialer = Dialer::from_environment(fence);
         let builder =
             HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions();
         Ok(Self {
@@ -85,11 +91,10 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
 fn read_roots(path: &Path) -> anyhow::Result<Arc<RootCertStore>> {
     let read = || {
         let mut roots = RootCertStore::empty();
-        for certificate in CertificateDer::pem_file_iter(path)? {
-            roots.add(certificate?)?;
+        for certificate in read_pem::<CertificateDer>(path, "certificate")? {
+            roots.add(certificate)?;
         }
-        anyhow::ensure!(!roots.is_empty(), "it holds no PEM certificate");
-        Ok(Arc::new(roots))
+        anyhow::Ok(Arc::new(roots))
     };
     read().with_context(|| format!("cannot use {} as a CA", path.display()))
 }

@@ -8,9 +8,9 @@ use arc_swap::ArcSwap;
 use rustls::SignatureScheme;
 use rustls::client::ResolvesClientCert;
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+
+use super::acceptor::read_pair;
 
 /// The files are read at each handshake, which pooling makes rare, so a renewal needs no restart.
 #[derive(Debug)]
@@ -25,14 +25,14 @@ impl ClientCertificate {
     pub fn open(cert: &Path, key: &Path) -> anyhow::Result<Self> {
         let first = read(cert, key)
             .with_context(|| format!("cannot use {} with {}", cert.display(), key.display()))?;
-        Ok(Self { cert: cert.into(), key: key.into(), last_good: ArcSwap::from_pointee(first) })
+        Ok(Self { cert: cert.into(), key: key.into(), last_good: ArcSwap::new(first) })
     }
 }
 
 impl ResolvesClientCert for ClientCertificate {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         if let Ok(current) = read(&self.cert, &self.key) {
-            self.last_good.store(Arc::new(current));
+            self.last_good.store(current);
         }
         Some(self.last_good.load_full())
     }
@@ -42,11 +42,6 @@ impl ResolvesClientCert for ClientCertificate {
     }
 }
 
-fn read(cert: &Path, key: &Path) -> anyhow::Result<CertifiedKey> {
-    let chain = CertificateDer::pem_file_iter(cert)?.collect::<Result<_, _>>()?;
-    Ok(CertifiedKey::from_der(
-        chain,
-        PrivateKeyDer::from_pem_file(key)?,
-        &aws_lc_rs::default_provider(),
-    )?)
+fn read(cert: &Path, key: &Path) -> anyhow::Result<Arc<CertifiedKey>> {
+    read_pair(cert, key, &aws_lc_rs::default_provider())
 }

@@ -6,6 +6,8 @@ mod body;
 mod client;
 mod client_certificate;
 mod expiry;
+mod fence;
+pub mod oauth;
 mod proxy;
 
 pub use acceptor::Acceptor;
@@ -13,4 +15,6 @@ pub use basic::basic_authorization;
 pub use body::{BodyError, next_chunk, read_body, read_body_while};
 pub use client::{Client, describe};
 pub use expiry::expiry_of;
-pub use proxy::is_loopback;
+pub use fence::Fence;
+
+pub use crate::config::is_loopback;

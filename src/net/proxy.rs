@@ -19,6 +19,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tower::{BoxError, Service, ServiceExt};
 
+use super::Fence;
+use crate::config::is_loopback;
+
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
@@ -26,16 +29,17 @@ const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 pub struct Dialer {
     tcp: HttpConnector,
     proxies: Arc<Matcher>,
+    fence: Option<Fence>,
 }
 
 impl Dialer {
-    pub fn from_environment() -> Self {
+    pub fn from_environment(fence: Option<Fence>) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(DIAL_TIMEOUT));
         tcp.set_keepalive(Some(TCP_KEEPALIVE));
-        Self { tcp, proxies: Arc::new(Matcher::from_env()) }
+        Self { tcp, proxies: Arc::new(Matcher::from_env()), fence }
     }
 
     /// A plain HTTP request is read by the proxy, so it carries the proxy's credential itself.
@@ -53,12 +57,6 @@ impl Dialer {
     }
 }
 
-/// Whether a host, as it stands in a URL, can only mean this machine.
-pub fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    address.map_or_else(|_| host.eq_ignore_ascii_case("localhost"), |address| address.is_loopback())
-}
-
 impl Service<Uri> for Dialer {
     type Response = Socket;
     type Error = BoxError;
@@ -69,25 +67,34 @@ impl Service<Uri> for Dialer {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let (tcp, proxy) = (self.tcp.clone(), self.proxy_for(&uri));
+        let (tcp, proxy, fence) = (self.tcp.clone(), self.proxy_for(&uri), self.fence.clone());
         Box::pin(async move {
-            let Some(proxy) = proxy else {
-                return Ok(Socket { io: tcp.oneshot(uri).await?, is_forwarded: false });
-            };
-            if proxy.uri().scheme() != Some(&Scheme::HTTP) {
-                return Err("the proxy variables name a proxy that is not http://".into());
+            let Some(fence) = fence else { return dial(tcp, proxy, uri).await };
+            let mut dialled = Err("its name has no address".into());
+            for address in fence.pin(&uri).await? {
+                dialled = dial(tcp.clone(), proxy.clone(), address).await;
+                if dialled.is_ok() {
+                    break;
+                }
             }
-            if uri.scheme() == Some(&Scheme::HTTP) {
-                return Ok(Socket {
-                    io: tcp.oneshot(proxy.uri().clone()).await?,
-                    is_forwarded: true,
-                });
-            }
-            let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-            let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
-            Ok(Socket { io: tunnel.oneshot(uri).await?, is_forwarded: false })
+            dialled
         })
     }
+}
+
+async fn dial(tcp: HttpConnector, proxy: Option<Intercept>, uri: Uri) -> Result<Socket, BoxError> {
+    let Some(proxy) = proxy else {
+        return Ok(Socket { io: tcp.oneshot(uri).await?, is_forwarded: false });
+    };
+    if proxy.uri().scheme() != Some(&Scheme::HTTP) {
+        return Err("the proxy variables name a proxy that is not http://".into());
+    }
+    if uri.scheme() == Some(&Scheme::HTTP) {
+        return Ok(Socket { io: tcp.oneshot(proxy.uri().clone()).await?, is_forwarded: true });
+    }
+    let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+    let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
+    Ok(Socket { io: tunnel.oneshot(uri).await?, is_forwarded: false })
 }
 
 /// A TCP connection that tells hyper when requests on it must name their whole URL.

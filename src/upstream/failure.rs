@@ -14,6 +14,8 @@ pub struct Failure {
     pub detail: String,
     pub retry_after: Option<Duration>,
     pub status: Option<StatusCode>,
+    /// Only the caller can mend it, by connecting their account.
+    pub needs_account: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +45,7 @@ impl Failure {
             detail: String::new(),
             retry_after: None,
             status: None,
+            needs_account: false,
         }
     }
 
@@ -60,7 +63,11 @@ impl Failure {
     }
 
     pub fn is_of_the_credential(&self) -> bool {
-        matches!(self.fault, Fault::Rejected(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
+        self.needs_account
+            || matches!(
+                self.fault,
+                Fault::Rejected(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            )
     }
 
     /// The same cause, for a call that was still waiting for its connection.

@@ -1,6 +1,6 @@
 //! What all connections share: the bounds, and a runtime that outlives any one request.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
 use tokio::runtime::Handle;
@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Asserter, Audience, SessionId};
+use super::{Accounts, Asserter, Audience, SessionId};
 use crate::config::Bounds;
 use crate::store::{Cluster, StateDir};
 
@@ -17,6 +17,8 @@ pub struct Host {
     pub asserter: Arc<Asserter>,
     /// `None` on one node, and for a command.
     pub cluster: Option<Cluster>,
+    /// Set once the gateway knows its address. A command that only looks has none.
+    pub accounts: OnceLock<Arc<Accounts>>,
     pub(super) state: StateDir,
     /// The sessions that listen between their calls.
     pub(super) listening: DashMap<SessionId, Audience>,
@@ -38,6 +40,7 @@ impl Host {
             bounds,
             asserter: Arc::new(asserter),
             cluster,
+            accounts: OnceLock::new(),
             state,
             listening: DashMap::new(),
             stopping: CancellationToken::new(),

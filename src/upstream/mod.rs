@@ -3,6 +3,7 @@
 //! The [`Pool`] gives each [`Owner`] a [`Link`] to an [`Upstream`]. A link keeps one connection
 //! open, and replaces it when it breaks. A connection speaks one era over one wire.
 
+mod account;
 mod backoff;
 mod call;
 mod connection;
@@ -26,6 +27,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::Context;
 use parking_lot::RwLock;
 
+pub use account::{Account, Accounts, Callback, in_turn, key_of};
 pub use backoff::Backoff;
 pub use call::{Audience, Call, Logs, Owner, Party, SessionId};
 pub use connection::{Connection, Server};
@@ -53,6 +55,8 @@ pub struct Upstream {
     pub gate: gate::Gate,
     pub series: Arc<UpstreamSeries>,
     has_users: bool,
+    /// A digest of its URL, if each user connects an account of their own there.
+    place: Option<String>,
     part: Part,
     pub host: Arc<Host>,
     /// `None` for a child process.
@@ -65,6 +69,8 @@ struct Endpoint {
     url: url::Url,
     client: Client,
     credential: Option<credential::Credential>,
+    /// For the authorization server of `user_oauth`.
+    authority: Option<Box<Client>>,
 }
 
 impl Upstream {
@@ -73,7 +79,10 @@ impl Upstream {
         let (config, has_users) = (&whole.upstreams[name], whole.auth.is_on());
         let endpoint = config.url.as_deref().map(|url| {
             let credential = credential::Credential::new(config, url, &host.asserter)?;
-            anyhow::Ok(Endpoint { url: url.clone(), client: Client::new(&config.tls)?, credential })
+            let authority = config.auth.user_oauth.as_ref().map(|oauth| Client::new(&oauth.tls));
+            let (client, authority) =
+                (Client::new(&config.tls)?, authority.transpose()?.map(Box::new));
+            anyhow::Ok(Endpoint { url: url.clone(), client, credential, authority })
         });
         Ok(Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
@@ -85,6 +94,8 @@ impl Upstream {
             config: config.clone(),
             is_personal: has_users && config.is_personal(),
             has_users,
+            place: (config.url.as_ref().filter(|_| config.auth.needs_an_account()))
+                .map(|url| account::digest_of(&url[..url::Position::AfterPath])),
             host: host.clone(),
             endpoint: endpoint.transpose().with_context(|| format!("upstream `{name}`"))?,
             era: RwLock::new(config.era.fixed()),
@@ -94,11 +105,6 @@ impl Upstream {
     /// Whether a new configuration would make just this upstream.
     pub fn is_as_in(&self, whole: &Config) -> bool {
         self.part == part_of(whole, &self.name) && self.has_users == whole.auth.is_on()
-    }
-
-    /// Whether this user must connect an account of their own, or connect it anew.
-    pub fn lacks_account_of(&self, _user: &str) -> bool {
-        false
     }
 
     pub fn has_prefix(&self) -> bool {

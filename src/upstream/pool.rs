@@ -169,6 +169,13 @@ impl Pool {
         }
     }
 
+    /// Closes what this user has open at one upstream, under an account that is no longer theirs.
+    pub fn close_user_at(&self, upstream: &Upstream, user: &str) {
+        let is_theirs = |link: &Link| link.owner.user().is_some_and(|id| **id == *user);
+        let links = self.owned_where(|link| link.upstream.id == upstream.id && is_theirs(link));
+        links.iter().for_each(|link| self.close(link));
+    }
+
     fn owned_where(&self, is_meant: impl Fn(&Link) -> bool) -> Vec<Arc<Link>> {
         self.owned.iter().filter(|link| is_meant(link)).map(|link| link.clone()).collect()
     }

@@ -10,11 +10,12 @@ pub(in crate::config) fn check(config: &Config, findings: &mut Findings) {
         check_issuer(auth, index, findings);
     }
     check_keys(auth, findings);
+    super::server::check(config, findings);
     if !auth.is_on() {
         return;
     }
     let is_exposed = !config.listen.0.ip().is_loopback();
-    if is_exposed && config.public_url.is_none() && !auth.issuers.is_empty() {
+    if is_exposed && config.public_url.is_none() && auth.has_oauth() {
         let help = "set it to the URL at which clients reach the gateway";
         findings.error(&["listen"], "OAuth beyond loopback needs public_url", help);
     }

@@ -1,13 +1,15 @@
 //! `auth`: who may call.
 
 mod check;
+mod server;
 mod values;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(super) use check::check;
-pub use values::{IssuerUrl, KeyDigest, Network, Scope, is_protected};
+pub use server::{CONSOLE_CLIENT, LONGEST_ACCESS, OidcConfig, ServerConfig};
+pub use values::{IssuerUrl, KeyDigest, Network, RedirectUri, Scope, is_loopback, is_protected};
 
 use super::{FilePath, HttpUrl, OneOrMany, Period, Secret, UpstreamTls};
 
@@ -20,6 +22,8 @@ pub const ANONYMOUS: &str = "anonymous";
 pub struct AuthConfig {
     /// OAuth authorization servers whose access tokens are accepted.
     pub issuers: Vec<IssuerConfig>,
+    /// The built-in authorization server, at which clients sign their users in.
+    pub server: Option<ServerConfig>,
     /// The scopes that a client is told to ask for when it signs in.
     pub scopes_supported: Vec<Scope>,
     /// Keys that are sent as Bearer tokens. An empty list accepts only those of `tollhouse key`.
@@ -132,12 +136,12 @@ pub struct Prefixes {
 impl AuthConfig {
     /// Whether any source of identity is configured.
     pub fn is_on(&self) -> bool {
-        !self.issuers.is_empty() || self.api_keys.is_some() || self.certificates.is_some()
+        self.takes_tokens() || self.certificates.is_some()
     }
 
     /// Whether a client can find out by itself where to sign in.
     pub fn has_oauth(&self) -> bool {
-        !self.issuers.is_empty()
+        !self.issuers.is_empty() || self.server.is_some()
     }
 
     pub fn takes_tokens(&self) -> bool {
@@ -152,7 +156,8 @@ impl AuthConfig {
     pub fn prefixes(&self) -> impl Iterator<Item = Prefixes> {
         let issuers = self.issuers.iter().map(IssuerConfig::prefixes);
         let certificates = self.certificates.iter().map(CertificatesConfig::prefixes);
-        issuers.chain(certificates).chain([self.key_prefixes()])
+        let provider = self.provider().map(|provider| provider.prefixes());
+        issuers.chain(provider).chain(certificates).chain([self.key_prefixes()])
     }
 }
 

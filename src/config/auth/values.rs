@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use url::{Host, Url};
+use url::Url;
 
 use crate::config::HttpUrl;
 use crate::config::values::text_value;
@@ -11,6 +11,7 @@ use crate::config::values::text_value;
 text_value!(IssuerUrl, "https://login.example.com/");
 text_value!(KeyDigest, "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef");
 text_value!(Network, "10.0.0.0/8");
+text_value!(RedirectUri, "https://app.example.com/callback");
 text_value!(Scope, "mcp:tools");
 
 /// It keeps its text, since parsing would add a `/` that tokens may not have.
@@ -78,13 +79,60 @@ impl Scope {
     }
 }
 
+/// Where an OAuth client has its user's browser sent, with the code.
+#[derive(Clone, Debug)]
+pub struct RedirectUri {
+    pub text: String,
+    pub url: Url,
+}
+
+impl RedirectUri {
+    const MAX_LENGTH: usize = 512;
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let is_plain = |c: char| c.is_ascii_graphic() && !"\\#".contains(c);
+        let url = Url::parse(text).ok().filter(|url| {
+            let has_user = !url.username().is_empty() || url.password().is_some();
+            text.len() <= Self::MAX_LENGTH && text.chars().all(is_plain) && !has_user
+        });
+        let url =
+            url.ok_or("expected a URI of at most 512 characters, with no fragment or user")?;
+        match url.scheme() {
+            "http" if !is_protected(&url) => Err("http:// is for loopback alone".into()),
+            "javascript" | "data" | "file" | "blob" | "about" | "vbscript" => {
+                Err("a browser would run or read that itself".into())
+            }
+            _ => Ok(Self { text: text.into(), url }),
+        }
+    }
+
+    pub fn is_of_an_app(&self) -> bool {
+        !matches!(self.url.scheme(), "http" | "https")
+    }
+
+    /// Whether it leads to a program on the user's own computer, which could be any.
+    pub fn is_local(&self) -> bool {
+        self.is_of_an_app() || self.url.host_str().is_some_and(is_loopback)
+    }
+
+    /// To the letter, but a program on loopback takes whichever port is free (RFC 8252, 7.3).
+    pub fn covers(&self, sent: &Self) -> bool {
+        let without_port = |uri: &Self| {
+            let mut url = uri.url.clone();
+            url.set_port(None).map(|()| url)
+        };
+        self.text == sent.text
+            || self.url.scheme() == "http" && without_port(self) == without_port(sent)
+    }
+}
+
 /// Whether nobody on the way to `url` can read or change what passes.
 pub fn is_protected(url: &Url) -> bool {
-    url.scheme() == "https"
-        || match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        }
+    url.scheme() == "https" || url.host_str().is_some_and(is_loopback)
+}
+
+/// Whether a host, as it stands in a URL, can only mean this machine.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    address.map_or_else(|_| host.eq_ignore_ascii_case("localhost"), |address| address.is_loopback())
 }

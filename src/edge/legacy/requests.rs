@@ -66,7 +66,7 @@ impl Edge {
             Method::GetTask | Method::UpdateTask | Method::CancelTask => {
                 return Err(RpcError::method_not_found(call.method.name()).into());
             }
-            _ => return self.gateway.call(client, call, None, events).await,
+            _ => return self.call(client, call, None, events).await,
         }
         Ok(Object::default())
     }

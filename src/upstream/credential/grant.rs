@@ -2,25 +2,16 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{Request, StatusCode};
-use http_body_util::Full;
-use serde_json::Value;
-use tokio::time::timeout;
-use url::form_urlencoded::Serializer;
-
 use super::missing;
-use crate::config::{ClientAuth, GrantConfig};
-use crate::net::{Client, basic_authorization, describe, read_body};
+use crate::config::GrantConfig;
+use crate::net::Client;
+use crate::net::oauth::{Registration, TokenError};
 use crate::upstream::Failure;
 
 const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
-const PATIENCE: Duration = Duration::from_secs(10);
-const MAX_RESPONSE: usize = 256 << 10;
 /// For a response without `expires_in`.
-const DEFAULT_LIFETIME: u64 = 300;
-const LONGEST_LIFETIME: u64 = 24 * 3600;
+const DEFAULT_LIFETIME: Duration = Duration::from_mins(5);
+const LONGEST_LIFETIME: Duration = Duration::from_hours(24);
 
 pub struct Grant {
     config: Box<GrantConfig>,
@@ -53,59 +44,27 @@ impl Grant {
     }
 
     async fn request(&self, grant: &[(&str, &str)]) -> Result<(String, Duration), Failure> {
-        let away = |detail: String| {
-            Failure::unavailable("its token endpoint does not answer").because(detail)
-        };
-        let answered = timeout(PATIENCE, self.post(grant))
-            .await
-            .map_err(|_| away(format!("waited {PATIENCE:?}")))?;
-        let (status, body) = answered.map_err(|error| away(describe(&*error)))?;
-        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            return Err(away(format!("HTTP {status}")));
-        }
-        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let Some(token) = body["access_token"].as_str().filter(|_| status.is_success()) else {
-            // `error_description` is left out, since some servers quote the token in it.
-            let error = body["error"].as_str().unwrap_or("no access_token");
-            return Err(missing("no token was issued for it")
-                .because(format!("HTTP {status}, {error:.40}")));
-        };
-        let seconds =
-            body["expires_in"].as_u64().or_else(|| body["expires_in"].as_str()?.parse().ok());
-        Ok((
-            token.into(),
-            Duration::from_secs(seconds.unwrap_or(DEFAULT_LIFETIME).clamp(1, LONGEST_LIFETIME)),
-        ))
-    }
-
-    async fn post(&self, grant: &[(&str, &str)]) -> anyhow::Result<(StatusCode, Bytes)> {
-        let mut response = self.client.send(self.form(grant)?).await?;
-        Ok((response.status(), read_body(response.body_mut(), MAX_RESPONSE).await?))
-    }
-
-    fn form(&self, grant: &[(&str, &str)]) -> http::Result<Request<Full<Bytes>>> {
         let config = &self.config;
-        let mut request = Request::post(config.token_url.as_str())
-            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-            .header(ACCEPT, "application/json");
-        let mut form = Serializer::new(String::new());
-        form.extend_pairs(grant);
         let scope = Some(config.scopes.join(" ")).filter(|scope| !scope.is_empty());
-        for (key, value) in
-            [("scope", &scope), ("audience", &config.audience), ("resource", &config.resource)]
-        {
-            form.extend_pairs(value.iter().map(|value| (key, value)));
+        let optional =
+            [("scope", &scope), ("audience", &config.audience), ("resource", &config.resource)];
+        let optional =
+            optional.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?)));
+        let form: Vec<_> = grant.iter().copied().chain(optional).collect();
+        let gateway =
+            Registration::new(&config.client_id, config.client_secret.as_ref(), config.client_auth);
+        let issued = gateway.request_token(&self.client, config.token_url.as_str(), &form).await?;
+        let lifetime = issued.lifetime.unwrap_or(DEFAULT_LIFETIME);
+        Ok((issued.access_token, lifetime.clamp(Duration::from_secs(1), LONGEST_LIFETIME)))
+    }
+}
+
+impl From<TokenError> for Failure {
+    fn from(error: TokenError) -> Self {
+        match error {
+            TokenError::Away(_) => Self::unavailable("its token endpoint does not answer"),
+            TokenError::Refused { .. } => missing("no token was issued for it"),
         }
-        match config.client_secret.as_ref().map(|secret| secret.expose()) {
-            Some(secret) if config.client_auth == ClientAuth::Basic => {
-                request =
-                    request.header(AUTHORIZATION, basic_authorization(&config.client_id, secret));
-            }
-            secret => {
-                form.append_pair("client_id", &config.client_id);
-                form.extend_pairs(secret.map(|secret| ("client_secret", secret)));
-            }
-        }
-        request.body(form.finish().into())
+        .because(error)
     }
 }

@@ -15,7 +15,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 pub use self::assertion::Asserter;
 use self::grant::Grant;
 use self::tokens::{Token, Tokens};
-use super::{Failure, Fault, Party};
+use super::{Account, Accounts, Failure, Fault, Party, Upstream};
 use crate::config::{CallerField, UpstreamConfig};
 use crate::identity::Caller;
 
@@ -35,13 +35,16 @@ enum Source {
     File(PathBuf),
     Own(Grant),
     Exchange(Grant),
+    Account,
     Assertion { asserter: Arc<Asserter>, audience: String, lifetime: Duration },
 }
 
 /// A token as it was put on one request.
-pub struct Presented {
+pub struct Presented<'a> {
     key: tokens::Key,
     value: HeaderValue,
+    /// The connected account that it is of.
+    pub account: Option<(&'a Arc<Accounts>, Arc<Account>)>,
 }
 
 impl Credential {
@@ -67,6 +70,8 @@ impl Credential {
                 audience,
                 lifetime: assertion.lifetime.0,
             }
+        } else if auth.needs_an_account() {
+            Source::Account
         } else {
             return Ok(None);
         };
@@ -78,30 +83,53 @@ impl Credential {
     }
 
     /// Without a caller, a token that would be the caller's is left out.
-    pub async fn present(
+    pub async fn present<'a>(
         &self,
+        upstream: &'a Arc<Upstream>,
         headers: &mut HeaderMap,
         caller: Option<&Caller>,
-    ) -> Result<Option<Presented>, Failure> {
+    ) -> Result<Option<Presented<'a>>, Failure> {
+        let mut account = None;
         let key = match (&self.source, caller) {
             (Source::File(_) | Source::Own(_), _) => tokens::Key::default(),
             (_, None) => return Ok(None),
             (Source::Exchange(_), Some(caller)) => tokens::key(token_of(caller)?),
+            (Source::Account, Some(caller)) => {
+                tokens::key(&account.insert(upstream.account_of(&caller.id).await?).1.id)
+            }
             (Source::Assertion { .. }, Some(caller)) => {
                 tokens::key(&assertion::claims_of(caller).to_string())
             }
         };
-        let value = self.tokens.get(key, || Box::pin(self.obtain(caller))).await?;
+        let obtain = || Box::pin(self.obtain(upstream, caller, account.as_ref()));
+        let value = self.tokens.get(key, obtain).await?;
         headers.insert(self.header.clone().unwrap_or(AUTHORIZATION), value.clone());
-        Ok(Some(Presented { key, value }))
+        Ok(Some(Presented { key, value, account }))
     }
 
     /// The upstream answered 401. Says whether the next request will have another token.
-    pub async fn reject(&self, presented: &Presented) -> bool {
-        self.tokens.discard(presented.key, &presented.value).await
+    pub async fn reject(
+        &self,
+        upstream: &Arc<Upstream>,
+        presented: &Presented<'_>,
+    ) -> Result<bool, Failure> {
+        if let Some((accounts, account)) = &presented.account {
+            let sent = presented.value.to_str().unwrap_or_default();
+            let sent =
+                if self.header.is_some() { sent } else { sent.trim_start_matches("Bearer ") };
+            if Box::pin(accounts.token(upstream, account, Some(sent.into()))).await?.0 == sent {
+                return Ok(false);
+            }
+        }
+        Ok(self.tokens.discard(presented.key, &presented.value).await)
     }
 
-    async fn obtain(&self, caller: Option<&Caller>) -> Result<Token, Failure> {
+    async fn obtain(
+        &self,
+        upstream: &Arc<Upstream>,
+        caller: Option<&Caller>,
+        account: Option<&(&Arc<Accounts>, Arc<Account>)>,
+    ) -> Result<Token, Failure> {
         let caller = || caller.ok_or_else(|| missing("there is no caller"));
         let (text, lifetime) = match &self.source {
             Source::File(path) => {
@@ -110,6 +138,10 @@ impl Credential {
                         .because(format!("{}: {error}", path.display()))
                 };
                 (tokio::fs::read_to_string(path).await.map_err(unreadable)?, FILE_AGE)
+            }
+            Source::Account => {
+                let (accounts, account) = account.ok_or_else(|| missing("there is no account"))?;
+                accounts.token(upstream, account, None).await?
             }
             Source::Own(grant) => grant.for_the_gateway().await?,
             Source::Exchange(grant) => grant.in_exchange_for(token_of(caller()?)?).await?,

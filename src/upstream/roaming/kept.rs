@@ -32,6 +32,8 @@ pub(super) struct Place<'a> {
     cluster: &'a Cluster,
     upstream: &'a Upstream,
     owner: &'a Owner,
+    /// The id of the owner's connected account, if there is one.
+    account: String,
     key: String,
 }
 
@@ -47,7 +49,14 @@ pub(super) struct Entry {
 
 impl<'a> Place<'a> {
     pub fn of(cluster: &'a Cluster, upstream: &'a Upstream, owner: &'a Owner) -> Self {
-        Self { cluster, upstream, owner, key: format!("{}{}", prefix_of(owner), upstream.name) }
+        let account = owner.user().and_then(|user| upstream.account_id(user)).unwrap_or_default();
+        Self {
+            cluster,
+            upstream,
+            owner,
+            account,
+            key: format!("{}{}", prefix_of(owner), upstream.name),
+        }
     }
 
     pub async fn read(&self) -> anyhow::Result<Option<Kept>> {
@@ -137,12 +146,17 @@ impl<'a> Place<'a> {
         })
     }
 
-    /// An entry from before a change of the address or the headers does not open.
+    /// An entry from before a change of the address, the headers or the account does not open.
     fn with_parts<T>(&self, then: impl FnOnce(&[&[u8]]) -> T) -> T {
         let config = &self.upstream.config;
         let url = config.url.as_ref().map_or("", |url| url.as_str());
         let headers = config.headers.values().map(|value| value.0.as_bytes());
-        then(&[self.key.as_bytes(), url.as_bytes()].into_iter().chain(headers).collect::<Vec<_>>())
+        then(
+            &[self.key.as_bytes(), url.as_bytes(), self.account.as_bytes()]
+                .into_iter()
+                .chain(headers)
+                .collect::<Vec<_>>(),
+        )
     }
 }
 

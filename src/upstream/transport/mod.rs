@@ -7,6 +7,6 @@ mod http_session;
 pub mod http_sse;
 pub mod orphans;
 mod process;
-mod request;
+pub mod request;
 
 pub use http::Http;

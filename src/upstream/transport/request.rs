@@ -1,5 +1,6 @@
 //! One HTTP request to an upstream, and what its status means for the call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -57,27 +58,35 @@ pub async fn send(
     }
     match &endpoint.credential {
         None => transmit(endpoint, request).await,
-        Some(credential) => Box::pin(send_with_token(endpoint, credential, party, request)).await,
+        Some(credential) => {
+            Box::pin(send_with_token(upstream, endpoint, credential, party, request)).await
+        }
     }
 }
 
 /// A request that got 401 did not run, so it is sent once more if there is a newer token.
 async fn send_with_token(
+    upstream: &Arc<Upstream>,
     endpoint: &Endpoint,
     credential: &Credential,
     party: Option<&Party>,
     mut request: HttpRequest,
 ) -> Result<Response<Incoming>, Failure> {
-    let caller = party.map(|party| &*party.caller);
-    let presented = credential.present(request.headers_mut(), caller).await?;
-    let response = transmit(endpoint, request.clone()).await?;
-    match presented.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
-        Some(presented) if credential.reject(&presented).await => {
-            credential.present(request.headers_mut(), caller).await?;
-            transmit(endpoint, request).await
-        }
-        _ => Ok(response),
+    let (caller, is_message) =
+        (party.map(|party| &*party.caller), request.method() == Method::POST);
+    let mut presented = credential.present(upstream, request.headers_mut(), caller).await?;
+    let mut response = transmit(endpoint, request.clone()).await?;
+    if let Some(rejected) =
+        presented.as_ref().filter(|_| response.status() == StatusCode::UNAUTHORIZED)
+        && credential.reject(upstream, rejected).await?
+    {
+        presented = credential.present(upstream, request.headers_mut(), caller).await?;
+        response = transmit(endpoint, request).await?;
     }
+    if let Some((accounts, account)) = presented.and_then(|it| it.account).filter(|_| is_message) {
+        Box::pin(accounts.heed(upstream, &account, response.status(), response.headers())).await?;
+    }
+    Ok(response)
 }
 
 async fn transmit(

@@ -136,3 +136,18 @@ async fn the_proxy_variables_are_obeyed() {
         Some("Basic dXNlcjpwYXNz")
     );
 }
+
+#[tokio::test]
+async fn a_broken_key_file_is_named_and_not_quoted() {
+    let (cert, key) = Authority::new().issue();
+    let line = key.serialize_pem().lines().nth(1).unwrap().to_owned();
+    let entry =
+        json!({"url": "https://upstream.test/mcp", "tls": {"cert": "c.pem", "key": "k.pem"}});
+    let folder = Folder::configured(json!({"upstreams": {"up": entry}}))
+        .file("c.pem", &cert.pem())
+        .file("k.pem", &key.serialize_pem().replace('\n', " "));
+    let output = folder.run(&["serve", "--listen", "127.0.0.1:0"]).await.output();
+    assert_mentions(&output, &["k.pem holds no private key"]);
+    let as_numbers = format!("{:?}", &line.as_bytes()[..8]);
+    assert!(!output.contains(&line) && !output.contains(as_numbers.trim_matches(['[', ']'])));
+}

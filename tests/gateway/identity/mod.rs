@@ -5,7 +5,7 @@ mod configuration;
 mod exchange;
 mod introspection;
 mod keys;
-mod provider;
+pub mod provider;
 mod reload;
 mod second_user;
 mod suspension;

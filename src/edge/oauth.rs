@@ -1,0 +1,72 @@
+//! Where the listener hands over to the built-in authorization server.
+
+use std::sync::Arc;
+
+use futures_util::future::Either;
+use http::{HeaderMap, StatusCode};
+use tokio::time::timeout;
+
+use super::body::Body;
+use super::peer::Peer;
+use super::response::{Response, reject};
+use super::{Edge, Request};
+use crate::gateway::{Client, Outcome};
+use crate::net::read_body;
+use crate::oauth::{FailedSignIn, MAX_BODY, Server};
+use crate::upstream::{Call, Events};
+
+impl Edge {
+    pub(super) async fn serve_oauth(
+        &self,
+        server: &Arc<Server>,
+        request: Request,
+        peer: &Peer,
+    ) -> Response {
+        let address = peer.client_address(request.headers(), &self.gateway.config.trusted_proxies);
+        let (head, mut body) = request.into_parts();
+        let body =
+            match timeout(self.gateway.host.bounds.read_timeout.0, read_body(&mut body, MAX_BODY))
+                .await
+            {
+                Ok(Ok(body)) => body,
+                Ok(Err(_)) => {
+                    return reject(StatusCode::PAYLOAD_TOO_LARGE, "The body is over 64 KiB");
+                }
+                Err(_) => return reject(StatusCode::REQUEST_TIMEOUT, "The body came too slowly"),
+            };
+        let response = server.answer(http::Request::from_parts(head, body), address).await;
+        if let Some(FailedSignIn(cause)) = response.extensions().get() {
+            self.shared.failures.note(address, cause.reason(), &format_args!("sign-in: {cause}"));
+        }
+        response.map(Body::Whole)
+    }
+
+    /// A request for an upstream. Where accounts are in use, its user may be asked to connect one.
+    pub(super) fn call<'a>(
+        &'a self,
+        client: &'a Client,
+        call: Call,
+        mirror: Option<&'a HeaderMap>,
+        events: &'a Events,
+    ) -> impl Future<Output = Outcome> {
+        match self.oauth.as_ref().filter(|server| server.has_accounts()) {
+            Some(server) => {
+                Either::Left(Box::pin(server.call_or_invite(client, call, mirror, events)))
+            }
+            None => Either::Right(self.gateway.call(client, call, mirror, events)),
+        }
+    }
+
+    /// The work ends with this configuration.
+    pub(super) fn keep_up_oauth(self: &Arc<Self>) {
+        let Some(server) = self.oauth.clone() else { return };
+        let edge = self.clone();
+        self.gateway.host.spawn(async move {
+            tokio::select! {
+                biased;
+                _ = edge.shared.current.after(&edge) => {}
+                () = server.keep_up() => {}
+            }
+        });
+    }
+}

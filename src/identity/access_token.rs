@@ -1,0 +1,209 @@
+//! The access tokens of the built-in authorization server (RFC 9068).
+//!
+//! Checking one takes no word with the store: the token carries its person, sealed, and each
+//! replica keeps a copy of the short list of revoked grants.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::credential::Basis;
+use super::jwt::Jwt;
+use super::{Caller, Credential, Denied, Identity, Person, Signer, Time};
+use crate::config::{CONSOLE_CLIENT, LONGEST_ACCESS};
+use crate::store::{Database, Keys, Purpose, Sealer, Table, random};
+
+/// When each grant was revoked, by its id.
+const REVOKED: Table<i64> = Table::new("oauth_revoked");
+/// Until the grant's last token has expired, on any replica's clock.
+const REMEMBERED: Duration = LONGEST_ACCESS.saturating_add(Duration::from_mins(5));
+/// Below what the gateway itself takes for a token.
+const LONGEST_TOKEN: usize = 30 << 10;
+
+/// What an access token is good for.
+pub struct Access<'a> {
+    pub grant: &'a str,
+    pub person: &'a Person,
+    pub client: &'a str,
+    pub resource: &'a str,
+    pub scopes: &'a [String],
+}
+
+/// What a credential that came from such a token stands on.
+pub(super) struct Delegation {
+    grant: String,
+    person: Person,
+    pub is_for_the_console: bool,
+}
+
+/// It outlasts a reload.
+pub(super) struct AccessTokens {
+    keys: Keys,
+    sealer: Sealer,
+    /// The signers of the period before the numbered one, of that one, and of the next.
+    signers: Mutex<Option<(i64, Arc<[Signer; 3]>)>>,
+    revoked: Mutex<HashMap<String, Time>>,
+    is_informed: AtomicBool,
+}
+
+impl AccessTokens {
+    pub fn new(keys: Keys) -> Self {
+        Self {
+            sealer: Sealer::new(&keys),
+            keys,
+            signers: Mutex::default(),
+            revoked: Mutex::default(),
+            is_informed: false.into(),
+        }
+    }
+
+    /// No token is accepted before the revoked grants were read once. After that, a reload must
+    /// work without the store.
+    pub async fn be_informed(&self, database: &Database) -> anyhow::Result<()> {
+        if !self.is_informed.load(Ordering::Relaxed) {
+            self.read_revoked(database).await?;
+            self.is_informed.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// What is known stays, also if the store has lost it.
+    async fn read_revoked(&self, database: &Database) -> anyhow::Result<()> {
+        let stored = database.list(&REVOKED, "").await?;
+        let mut revoked = self.revoked.lock();
+        revoked.extend(stored.into_iter().map(|(grant, at)| (grant, Time(at))));
+        revoked.retain(|_, at| at.plus(REMEMBERED) > Time::now());
+        Ok(())
+    }
+
+    fn signers(&self, rotation: Duration) -> anyhow::Result<Arc<[Signer; 3]>> {
+        let period = Time::now().0 / Time(0).plus(rotation).0;
+        let mut held = self.signers.lock();
+        if let Some((_, signers)) = held.as_ref().filter(|(known, _)| *known == period) {
+            return Ok(signers.clone());
+        }
+        let signer = |period: i64| Signer::new(&self.keys, &format!("access token {period}"));
+        let signers = Arc::new([signer(period - 1)?, signer(period)?, signer(period + 1)?]);
+        Ok(held.insert((period, signers)).1.clone())
+    }
+}
+
+impl Identity {
+    /// A token, and the seconds that it lives.
+    pub fn issue(&self, access: &Access) -> Result<(String, i64), Denied> {
+        let (signers, recognised) = (self.signers()?, self.recognise(access.person)?);
+        let lifetime = self.auth.server.iter().map(|server| server.access_token_lifetime.0).sum();
+        let now = Time::now();
+        let (issued, expires) = (now.0 / 1000, now.plus(lifetime).min(recognised.until).0 / 1000);
+        let expires = expires.max(issued + 1);
+        let person = json!(access.person).to_string();
+        let bound_to = [access.grant.as_bytes()];
+        let claims = json!({
+            "iss": self.resources.base, "aud": access.resource, "sub": recognised.caller.id,
+            "client_id": access.client, "scope": access.scopes.join(" "), "sid": access.grant,
+            "iat": issued, "exp": expires, "jti": hex::encode(random::<12>()),
+            "person": self.tokens.sealer.seal(Purpose::Person, &bound_to, REMEMBERED, person.as_bytes()),
+        });
+        match signers[1].sign("at+jwt", &claims).map_err(unverifiable)? {
+            token if token.len() <= LONGEST_TOKEN => Ok((token, expires - issued)),
+            _ => Err(Denied::invalid(
+                "its claims are too many for a token; have the provider send fewer",
+            )),
+        }
+    }
+
+    /// The JWKS, with the next period's keys already in it.
+    pub fn public_keys(&self) -> Result<Value, Denied> {
+        Ok(
+            json!({"keys": self.signers()?.iter().flat_map(Signer::public_keys).collect::<Vec<_>>()}),
+        )
+    }
+
+    /// The user, grant and client of a token that was issued here, whether or not it still counts.
+    pub fn grant_of(&self, token: &str) -> Option<[String; 3]> {
+        let jwt = Jwt::parse(token).filter(|jwt| self.check_signature(jwt).is_ok())?;
+        Some(
+            ["sub", "sid", "client_id"]
+                .map(|name| jwt.claims.text(name).unwrap_or_default().into()),
+        )
+    }
+
+    /// Ends a grant's access tokens, with their calls and streams: here now, and soon everywhere.
+    pub async fn revoke_grant(&self, grant: &str) -> anyhow::Result<()> {
+        let now = Time::now();
+        self.tokens.revoked.lock().insert(grant.into(), now);
+        self.review();
+        self.database.put(&REVOKED, grant, &now.0, Some(REMEMBERED)).await
+    }
+
+    /// It never ends.
+    pub(super) async fn follow_revocations(&self) {
+        if self.auth.server.is_none() {
+            return std::future::pending().await;
+        }
+        let mut changes = self.database.changes(&REVOKED);
+        loop {
+            changes.next().await;
+            match self.tokens.read_revoked(&self.database).await {
+                Ok(()) => self.review(),
+                Err(_) => changes.retry().await,
+            }
+        }
+    }
+
+    pub(super) fn verify_own(&self, jwt: &Jwt) -> Result<Credential, Denied> {
+        self.check_signature(jwt)?;
+        let text = |name| jwt.claims.text(name).unwrap_or_default();
+        let expires = jwt.claims.time("exp")?.unwrap_or(Time(0));
+        if expires <= Time::now() {
+            return Err(Denied::invalid(format!("it expired at {expires}")));
+        }
+        let (grant, sealed) = (text("sid"), text("person").as_bytes());
+        let person = self.tokens.sealer.open(Purpose::Person, &[grant.as_bytes()], sealed);
+        let person: Person = (person.and_then(|person| serde_json::from_slice(&person).ok()))
+            .ok_or_else(|| Denied::invalid("its user cannot be read"))?;
+        let recognised = self.recognise(&person)?;
+        let mut caller = recognised.caller;
+        caller.scopes.retain(|scope| text("scope").split(' ').any(|granted| granted == scope));
+        let client = caller.client.take().or_else(|| Some(text("client_id").into()));
+        let reach = self.resources.reach(&[text("aud")], &[self.resources.url("")]);
+        Ok(Credential {
+            reach: reach.ok_or_else(|| Denied::invalid("its endpoint is gone"))?,
+            caller: Arc::new(Caller { client, ..caller }),
+            expires: Some(expires.min(recognised.until)),
+            issued: Some(Time(person.signed_in)),
+            stale: None,
+            basis: Basis::Grant(Arc::new(Delegation {
+                grant: grant.into(),
+                person,
+                is_for_the_console: text("client_id") == CONSOLE_CLIENT,
+            })),
+        })
+    }
+
+    pub(super) fn check_grant(&self, delegation: &Delegation) -> Result<(), Denied> {
+        if self.tokens.revoked.lock().contains_key(&delegation.grant) {
+            return Err(Denied::invalid(format!("its grant {} is revoked", delegation.grant)));
+        }
+        self.recognise(&delegation.person).map(drop)
+    }
+
+    fn check_signature(&self, jwt: &Jwt) -> Result<(), Denied> {
+        let is_signed = self.signers()?.iter().any(|signer| signer.has_signed(jwt));
+        is_signed.then_some(()).ok_or_else(|| Denied::invalid("no current key has signed it"))
+    }
+
+    fn signers(&self) -> Result<Arc<[Signer; 3]>, Denied> {
+        let server =
+            self.auth.server.as_ref().ok_or_else(|| Denied::invalid("auth.server is off"))?;
+        self.tokens.signers(server.key_rotation.0).map_err(unverifiable)
+    }
+}
+
+fn unverifiable(error: anyhow::Error) -> Denied {
+    Denied::Unverifiable(format!("{error:#}"))
+}

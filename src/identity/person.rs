@@ -1,0 +1,145 @@
+//! Someone who has signed in at the built-in authorization server.
+//!
+//! What is kept is how they signed in, and not who that made them. So a person gets the id and the
+//! groups that their key, or their provider's token, would give them at this moment.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::claims::{Claims, strings};
+use super::jwt::Jwt;
+use super::{Caller, Denied, Identity, Provider, Time};
+use crate::config::KeyDigest;
+
+/// Claims that describe a token, and say nothing of its user.
+const OF_THE_TOKEN: &[&str] = &[
+    "aud",
+    "azp",
+    "exp",
+    "iat",
+    "nbf",
+    "jti",
+    "sid",
+    "nonce",
+    "at_hash",
+    "c_hash",
+    "s_hash",
+    "scope",
+    "scp",
+    "client_id",
+];
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Person {
+    /// In milliseconds since 1970.
+    pub signed_in: i64,
+    pub source: Source,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The digest of an API key.
+    Key([u8; 32]),
+    /// What the provider last said, with its `iss`.
+    Provider(Map<String, Value>),
+}
+
+/// A person, as of now.
+pub struct Recognised {
+    /// With every scope that they may give a client.
+    pub caller: Caller,
+    /// When they must sign in again.
+    pub until: Time,
+}
+
+impl Person {
+    pub fn with_key(key: &str) -> Self {
+        Self { signed_in: Time::now().0, source: Source::Key(KeyDigest::of(key.as_bytes()).0) }
+    }
+}
+
+impl Source {
+    pub fn from_claims(mut claims: Map<String, Value>) -> Self {
+        claims.retain(|name, _| !OF_THE_TOKEN.contains(&name.as_str()));
+        Self::Provider(claims)
+    }
+
+    /// As the audit log names it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Key(_) => "api_key",
+            Self::Provider(_) => "oidc",
+        }
+    }
+}
+
+impl Identity {
+    /// Refuses a person whose key is dead, who was suspended, or whose session is over.
+    pub fn recognise(&self, person: &Person) -> Result<Recognised, Denied> {
+        let off = |what| Denied::invalid(format!("signing in {what} is switched off"));
+        let server = self.auth.server.as_ref().ok_or_else(|| off("at the gateway"))?;
+        let (roster, signed_in) = (self.roster.load(), Time(person.signed_in));
+        let mut until = signed_in.plus(server.max_session.0);
+        let caller = match &person.source {
+            Source::Key(_) if !server.takes_keys() => return Err(off("by key")),
+            Source::Key(digest) => {
+                let digest = KeyDigest(*digest);
+                let unknown = || Denied::invalid("it is no known API key");
+                let key = roster.verify_key(&digest).ok_or_else(unknown)??;
+                roster.check_key(&digest)?;
+                roster.check_user(&key.caller.id, key.issued)?;
+                until = key.expires.map_or(until, |expires| expires.min(until));
+                std::sync::Arc::unwrap_or_clone(key.caller)
+            }
+            Source::Provider(claims) => {
+                let provider = self.provider.as_ref().filter(|provider| {
+                    claims.get("iss").is_some_and(|named| *named == *provider.config.issuer.text)
+                });
+                let provider = provider.ok_or_else(|| off("at that provider"))?;
+                let caller = provider.caller(Claims(claims.clone()))?;
+                Caller { scopes: self.auth.grantable_scopes(), client: None, ..caller }
+            }
+        };
+        roster.check_user(&caller.id, Some(signed_in))?;
+        if until <= Time::now() {
+            return Err(Denied::invalid(format!("the session of {} ended at {until}", caller.id)));
+        }
+        Ok(Recognised { caller, until })
+    }
+
+    /// Whether something that a user got at that time has outlasted their suspensions.
+    pub fn stands_since(&self, user: &str, since: Time) -> bool {
+        self.roster.load().check_user(user, Some(since)).is_ok()
+    }
+
+    /// The provider at which people sign in.
+    pub fn provider(&self) -> Option<&Provider> {
+        self.provider.as_ref().map(|issuer| &issuer.provider)
+    }
+
+    /// The claims of an ID token that the provider made for this client (OpenID Connect, 3.1.3.7).
+    pub async fn read_id_token(
+        &self,
+        token: &str,
+        client: &str,
+    ) -> Result<Map<String, Value>, Denied> {
+        let issuer =
+            self.provider.as_ref().ok_or_else(|| Denied::invalid("there is no provider"))?;
+        let jwt = Jwt::parse(token).ok_or_else(|| Denied::invalid("its ID token is no JWT"))?;
+        issuer.keys.verify(&jwt).await?;
+        let claims = jwt.claims;
+        let audiences = strings(claims.get("aud").unwrap_or(&Value::Null), "audiences")?;
+        let fault = if claims.text("iss") != Some(&issuer.config.issuer.text) {
+            "names another issuer"
+        } else if !audiences.contains(&client) || claims.get("azp").is_some_and(|azp| azp != client)
+        {
+            "is for another client"
+        } else if claims.time("exp")?.is_none_or(|expires| expires <= Time::now()) {
+            "has expired"
+        } else {
+            return Ok(claims.0);
+        };
+        Err(Denied::invalid(format!("its ID token {fault}")))
+    }
+}

@@ -1,0 +1,75 @@
+//! ES256 keys for the JWTs that the gateway makes. They derive from the secret, so every replica
+//! has the same, and the keys of one use sign nothing else.
+
+use anyhow::Context;
+use aws_lc_rs::agreement::{ECDH_P256, PrivateKey};
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use jsonwebtoken::{Algorithm, DecodingKey};
+use serde_json::{Value, json};
+
+use super::jwt::Jwt;
+use crate::config::KeyDigest;
+use crate::store::Keys;
+
+/// A key for each secret, the current one first, with its public JWK.
+pub struct Signer(Vec<(EcdsaKeyPair, Value)>);
+
+impl Signer {
+    pub fn new(keys: &Keys, label: &str) -> anyhow::Result<Self> {
+        // One secret in four billion gives a number beyond the curve's order.
+        let with_jwk = |scalar: [u8; 32]| {
+            let pair =
+                key_pair(&scalar).context("no key derives from this secret; pick another")?;
+            let jwk = jwk(&pair);
+            anyhow::Ok((pair, jwk))
+        };
+        keys.derive(label).map(with_jwk).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn public_keys(&self) -> impl Iterator<Item = &Value> {
+        self.0.iter().map(|(_, jwk)| jwk)
+    }
+
+    pub fn sign(&self, typ: &str, claims: &Value) -> anyhow::Result<String> {
+        let (key, jwk) = &self.0[0];
+        let header = json!({"alg": "ES256", "typ": typ, "kid": jwk["kid"]});
+        let signed = [&header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        let signature = key.sign(&SystemRandom::new(), signed.as_bytes());
+        Ok(format!("{signed}.{}", BASE64.encode(signature.ok().context("cannot sign")?)))
+    }
+
+    pub(super) fn has_signed(&self, jwt: &Jwt) -> bool {
+        let mut named =
+            self.0.iter().filter(|(_, jwk)| jwk["kid"].as_str() == jwt.header.kid.as_deref());
+        named.any(|(pair, _)| {
+            jwt.is_signed_by(
+                &DecodingKey::from_ec_der(pair.public_key().as_ref()),
+                Algorithm::ES256,
+            )
+        })
+    }
+}
+
+fn key_pair(scalar: &[u8]) -> Option<EcdsaKeyPair> {
+    let public =
+        PrivateKey::from_private_key(&ECDH_P256, scalar).ok()?.compute_public_key().ok()?;
+    EcdsaKeyPair::from_private_key_and_public_key(
+        &ECDSA_P256_SHA256_FIXED_SIGNING,
+        scalar,
+        public.as_ref(),
+    )
+    .ok()
+}
+
+/// Its id is its RFC 7638 thumbprint.
+fn jwk(pair: &EcdsaKeyPair) -> Value {
+    let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
+    let mut jwk =
+        json!({"crv": "P-256", "kty": "EC", "x": BASE64.encode(x), "y": BASE64.encode(y)});
+    jwk["kid"] = json!(BASE64.encode(KeyDigest::of(jwk.to_string().as_bytes()).0));
+    (jwk["alg"], jwk["use"]) = (json!("ES256"), json!("sig"));
+    jwk
+}

@@ -1,0 +1,140 @@
+//! The gateway as a client of another's OAuth server: its documents, and its token endpoint.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::request::Builder;
+use http::{Request, Response, StatusCode};
+use http_body_util::Full;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::timeout;
+use url::form_urlencoded::Serializer;
+
+use super::{Client, basic_authorization, describe, read_body};
+use crate::config::{ClientAuth, KeyDigest, Secret};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_ANSWER: usize = 256 << 10;
+
+/// What an OAuth server knows the gateway by. It is stored only sealed.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Registration {
+    pub id: String,
+    pub secret: Option<String>,
+    pub auth: ClientAuth,
+}
+
+/// The answer of a token endpoint.
+pub struct Issued {
+    pub access_token: String,
+    pub refresh_token: Option<String>,
+    pub id_token: Option<String>,
+    pub lifetime: Option<Duration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    /// It may answer later.
+    #[error("{0}")]
+    Away(String),
+    /// `error_description` is left out, since some servers quote the token in it.
+    #[error("HTTP {status}, {error:.40}")]
+    Refused { status: StatusCode, error: String },
+}
+
+impl Registration {
+    pub fn new(id: &str, secret: Option<&Secret>, auth: ClientAuth) -> Self {
+        Self { id: id.into(), secret: secret.map(|secret| secret.expose().into()), auth }
+    }
+
+    pub async fn request_token(
+        &self,
+        client: &Client,
+        url: &str,
+        form: &[(&str, &str)],
+    ) -> Result<Issued, TokenError> {
+        let answer = self.post(client, url, form).await.map_err(TokenError::Away)?;
+        let (status, body) = (answer.status(), answer.body());
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            return Err(TokenError::Away(format!("HTTP {status}")));
+        }
+        let text = |key| body[key].as_str().filter(|text| !text.is_empty()).map(String::from);
+        let Some(access_token) = text("access_token").filter(|_| status.is_success()) else {
+            let error = text("error").unwrap_or("no access_token".into());
+            return Err(TokenError::Refused { status, error });
+        };
+        let seconds = body["expires_in"].as_u64().or_else(|| text("expires_in")?.parse().ok());
+        Ok(Issued {
+            access_token,
+            refresh_token: text("refresh_token"),
+            id_token: text("id_token"),
+            lifetime: seconds.map(Duration::from_secs),
+        })
+    }
+
+    /// Sends a form as this client.
+    pub async fn post(
+        &self,
+        client: &Client,
+        url: &str,
+        pairs: &[(&str, &str)],
+    ) -> Result<Response<Value>, String> {
+        let mut request =
+            Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let mut pairs = pairs.to_vec();
+        match self.secret.as_deref() {
+            Some(secret) if self.auth == ClientAuth::Basic => {
+                request = request.header(AUTHORIZATION, basic_authorization(&self.id, secret));
+            }
+            secret => {
+                pairs.push(("client_id", &self.id));
+                pairs.extend(secret.map(|secret| ("client_secret", secret)));
+            }
+        }
+        let form = Serializer::new(String::new()).extend_pairs(pairs).finish();
+        client.exchange_json(request, form.into(), MAX_ANSWER).await
+    }
+}
+
+impl TokenError {
+    pub fn is(&self, code: &str) -> bool {
+        matches!(self, Self::Refused { error, .. } if error == code)
+    }
+}
+
+impl Client {
+    /// One exchange, bounded in time and size. An answer that is not JSON reads as null.
+    pub async fn exchange_json(
+        &self,
+        request: Builder,
+        body: Bytes,
+        limit: usize,
+    ) -> Result<Response<Value>, String> {
+        let request = request.header(ACCEPT, "application/json").header(USER_AGENT, "tollhouse");
+        let exchange = async {
+            let (head, mut body) = self.send(request.body(Full::new(body))?).await?.into_parts();
+            let json = serde_json::from_slice(&read_body(&mut body, limit).await?);
+            anyhow::Ok(Response::from_parts(head, json.unwrap_or_default()))
+        };
+        let answer = timeout(PATIENCE, exchange).await.map_err(|_| format!("waited {PATIENCE:?}"));
+        answer?.map_err(|error| describe(&*error))
+    }
+}
+
+/// The S256 challenge of a PKCE verifier (RFC 7636).
+pub fn challenge_of(verifier: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(KeyDigest::of(verifier.as_bytes()).0)
+}
+
+/// Whether an authorization response is from the server that was asked (RFC 9207).
+pub fn is_from_issuer(named: Option<&str>, issuer: &str, always_names_itself: bool) -> bool {
+    named.map_or(!always_names_itself, |named| named == issuer)
+}
+
+/// Whether a list in a metadata document has this member.
+pub fn lists(list: &Value, member: &str) -> bool {
+    list.as_array().is_some_and(|list| list.iter().any(|each| each == member))
+}

@@ -1,0 +1,143 @@
+//! The page that lists a user's connected accounts and authorised clients, and ends them.
+
+use std::sync::Arc;
+
+use axum::response::{IntoResponse, Redirect, Response};
+use chrono::DateTime;
+
+use super::ACCOUNT_PATH;
+use super::authorize::destination;
+use super::browser::{Browser, Intent, Session};
+use super::grants::Grant;
+use super::page::{Page, Text};
+use crate::catalog::Viewer;
+use crate::upstream::{Account, Party, Upstream, key_of};
+
+pub async fn show(browser: Browser) -> Response {
+    let page = match &browser.session {
+        Some(session) => browser.account_page(session).await,
+        None => Ok(browser.sign_in_page(browser.server.url(ACCOUNT_PATH), None)),
+    };
+    browser.reply(page)
+}
+
+impl Browser {
+    pub(super) async fn disconnect(
+        &self,
+        session: &Session,
+        upstream: &str,
+    ) -> Result<Response, Page> {
+        let server = &self.server;
+        let accounts = server.accounts.stored(Some(&session.caller.id)).await?;
+        if let Some(account) = accounts.iter().find(|account| account.upstream == upstream) {
+            server.accounts.disconnect(account, server.upstream(upstream).as_ref(), "user").await?;
+        }
+        Ok(Redirect::to(&server.url(ACCOUNT_PATH)).into_response())
+    }
+
+    pub(super) async fn revoke(&self, session: &Session, id: &str) -> Result<Response, Page> {
+        if let Some(grant) = self.server.grant(&key_of(&session.caller.id, id)).await? {
+            self.server.revoke(&grant, "user").await?;
+        }
+        Ok(Redirect::to(&self.server.url(ACCOUNT_PATH)).into_response())
+    }
+
+    /// Whether the policy could give this user anything of an upstream.
+    pub(super) fn may_reach(&self, session: &Session, upstream: &Upstream) -> bool {
+        let viewer =
+            Viewer { party: Party::local(session.caller.clone()), profile: Arc::default() };
+        self.server.gateway.catalog.may_reach(&viewer, upstream)
+    }
+
+    async fn account_page(&self, session: &Session) -> Result<Page, Page> {
+        let (server, user) = (&self.server, &session.caller.id);
+        let accounts = server.accounts.stored(Some(user)).await?;
+        let snapshot = server.gateway.catalog.snapshot();
+        let unconnected = snapshot.upstreams().filter(|upstream| {
+            upstream.config.auth.needs_an_account()
+                && self.may_reach(session, upstream)
+                && accounts.iter().all(|account| *account.upstream != *upstream.name)
+        });
+        let unconnected = unconnected.map(|upstream| {
+            row(
+                &upstream.name,
+                "<small>Not connected</small>",
+                &self.connect_link(session, &upstream.name, "Connect"),
+            )
+        });
+        let accounts = accounts
+            .iter()
+            .map(|account| self.account_row(session, account))
+            .chain(unconnected)
+            .collect();
+
+        let mut grants = server.grants_of(user).await?;
+        grants.retain(|grant| grant.next > 0 && server.identity.recognise(&grant.person).is_ok());
+        grants.sort_by_key(|grant| -grant.used);
+        let grants = grants.iter().map(|grant| self.grant_row(grant)).collect();
+
+        let content =
+            section("Connected accounts", accounts, "No server here needs an account of yours.")
+                + &section("Authorised clients", grants, "You have allowed no client.")
+                + &self.signed_in_as(session, server.url(ACCOUNT_PATH), "Sign out");
+        Ok(Page::new("Your accounts and clients", content))
+    }
+
+    fn account_row(&self, session: &Session, account: &Account) -> String {
+        let name = &account.upstream;
+        let again = || self.connect_link(session, name, "Reconnect");
+        let (class, state, link) = match self.server.upstream(name) {
+            None => ("soft", "No longer in use".into(), String::new()),
+            Some(upstream) if account.is_rejected || !account.is_at(&upstream) => {
+                ("bad", "No longer works".into(), again())
+            }
+            Some(_) if account.is_wanting() => ("bad", "Needs more permissions".into(), again()),
+            Some(_) => ("good", format!("Connected {}", moment(account.connected)), String::new()),
+        };
+        let details = format!(
+            r#"<small class="{class}">{state}</small><small>{}</small>"#,
+            Text(&account.scopes.join(", "))
+        );
+        row(
+            name,
+            &details,
+            &(link + &self.form(&Intent::Disconnect(name.clone()), "<button>Disconnect</button>")),
+        )
+    }
+
+    fn grant_row(&self, grant: &Grant) -> String {
+        let details = format!(
+            "<small>{}</small><small>Allowed {}</small><small>Last token {}</small>",
+            Text(&destination(&grant.redirect_uri).0),
+            moment(grant.created),
+            moment(grant.used),
+        );
+        row(
+            &grant.client_name,
+            &details,
+            &self.form(&Intent::Revoke(grant.id.clone()), "<button>Revoke</button>"),
+        )
+    }
+
+    fn connect_link(&self, session: &Session, upstream: &str, label: &str) -> String {
+        let link = self.server.accounts.link(upstream, &session.caller.id);
+        format!(r#"<a class="button primary" href="{}">{label}</a>"#, Text(&link))
+    }
+}
+
+fn section(title: &str, rows: String, without: &str) -> String {
+    match rows.as_str() {
+        "" => format!(r#"<h2>{title}</h2><p class="soft">{without}</p>"#),
+        _ => format!("<h2>{title}</h2><ul>{rows}</ul>"),
+    }
+}
+
+fn row(name: &str, details: &str, buttons: &str) -> String {
+    format!("<li><div><b><bdi>{}</bdi></b>{details}</div>{buttons}</li>", Text(name))
+}
+
+fn moment(milliseconds: i64) -> String {
+    let time =
+        DateTime::from_timestamp_millis(milliseconds).unwrap_or_default().naive_utc().to_string();
+    format!("{time:.16} UTC")
+}

@@ -1,0 +1,234 @@
+//! The authorization endpoint: checks a client's request, and asks its user.
+
+use axum::response::{IntoResponse, Redirect, Response};
+use http::Uri;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use url::Url;
+
+use super::browser::{Browser, Intent, Session};
+use super::clients::Origin;
+use super::grants::{CODE_LIFETIME, Grant};
+use super::page::{Page, Text};
+use super::token::Code;
+use crate::config::RedirectUri;
+use crate::identity::Time;
+use crate::store::{Purpose, random};
+
+const MAX_STATE: usize = 2048;
+const MAX_SCOPE: usize = 1024;
+
+/// A request that has been checked.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Request {
+    client: String,
+    client_name: String,
+    origin: Origin,
+    redirect_uri: String,
+    state: Option<String>,
+    challenge: String,
+    resource: String,
+    /// `None` asks for all that the user has.
+    scopes: Option<Vec<String>>,
+}
+
+pub async fn ask(browser: Browser, uri: Uri) -> Response {
+    let answer = browser.consider(&uri).await;
+    browser.reply(answer)
+}
+
+impl Browser {
+    async fn consider(&self, uri: &Uri) -> Result<Response, Page> {
+        let (server, query) = (&self.server, &self.query);
+        // Until both are known to be sound, nothing is sent to the redirect URI.
+        let client =
+            server.described_client(query.get("client_id").unwrap_or_default(), self.address).await;
+        let client =
+            client.map_err(|why| Page::bad_request(&format!("The client is refused: {why}.")))?;
+        let redirect = server.redirect_of(&client, query.get("redirect_uri"));
+        let redirect = redirect
+            .ok_or_else(|| Page::bad_request("The redirect URI is not one of the client's."))?;
+        let is_trusted = client.origin == Origin::Operator || redirect.is_local();
+        let mut request = Request {
+            client: client.id,
+            client_name: client.description.name,
+            origin: client.origin,
+            redirect_uri: redirect.text.clone(),
+            state: query.get("state").map(String::from),
+            ..Request::default()
+        };
+        if let Err((error, why)) = self.complete(&mut request) {
+            // Anyone can register, so to redirect unasked would lend the gateway's name to any site.
+            return match is_trusted {
+                true => {
+                    Ok(self.send_back(&request, &[("error", error), ("error_description", why)]))
+                }
+                false => Err(Page::bad_request(&format!("The client's request is wrong: {why}."))),
+            };
+        }
+        let Some(session) = &self.session else {
+            return Ok(self.consent_page(request, None).into_response());
+        };
+        // Any program on the user's computer can claim a local address, so those are always asked.
+        if !redirect.is_local()
+            && self.has_allowed(&request, session).await?
+            && let Some(session) = self.confirmed(session.clone()).await?
+        {
+            return self.allow(&request, &session).await;
+        }
+        let mut page = self.consent_page(request, None);
+        let again =
+            format!("{}?{}", server.authorization_endpoint(), uri.query().unwrap_or_default());
+        page.content += &self.signed_in_as(session, again, "Not you?");
+        Ok(page.into_response())
+    }
+
+    fn complete(&self, request: &mut Request) -> Result<(), (&'static str, &'static str)> {
+        let (query, resources) = (&self.query, &self.server.identity.resources);
+        if query.get("response_type") != Some("code") {
+            return Err(("unsupported_response_type", "response_type must be code"));
+        }
+        let is_digest = |text: &&str| {
+            text.len() == 43
+                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        let challenge = query.get("code_challenge").filter(is_digest);
+        let challenge = challenge.filter(|_| query.get("code_challenge_method") == Some("S256"));
+        request.challenge =
+            challenge.ok_or(("invalid_request", "PKCE with S256 is required"))?.into();
+        let is_longer = |name, limit| query.get(name).is_some_and(|text| text.len() > limit);
+        if is_longer("state", MAX_STATE) || is_longer("scope", MAX_SCOPE) {
+            return Err(("invalid_request", "state or scope is too long"));
+        }
+        let resource =
+            query.get("resource").map_or_else(|| Some(resources.url("")), |it| resources.named(it));
+        request.resource =
+            resource.ok_or(("invalid_target", "resource is no endpoint of this gateway"))?;
+        // Clients send these out of habit, and they narrow nothing.
+        let mut scopes = query.scopes().unwrap_or_default();
+        scopes.retain(|scope| {
+            !["openid", "profile", "email", "offline_access"].contains(&scope.as_str())
+        });
+        request.scopes = Some(scopes).filter(|scopes| !scopes.is_empty());
+        Ok(())
+    }
+
+    async fn has_allowed(&self, request: &Request, session: &Session) -> anyhow::Result<bool> {
+        let scopes = request.scopes_of(session);
+        Ok(self.server.grants_of(&session.caller.id).await?.iter().any(|grant| {
+            (&grant.client, &grant.redirect_uri, &grant.resource)
+                == (&request.client, &request.redirect_uri, &request.resource)
+                && scopes.iter().all(|scope| grant.scopes.contains(scope))
+                && self.server.identity.recognise(&grant.person).is_ok()
+        }))
+    }
+
+    pub(super) fn consent_page(&self, request: Request, trouble: Option<&str>) -> Page {
+        let origin = match &request.origin {
+            Origin::Operator => "Set up by the gateway's operator".into(),
+            Origin::Host(host) => format!("Described by <b>{}</b>", Text(host)),
+            Origin::Nobody => "It chose this name itself, and nobody has checked it".into(),
+        };
+        let (place, is_local) = destination(&request.redirect_uri);
+        let scopes = match &self.session {
+            Some(session) => request.scopes_of(session),
+            None => request.scopes.clone().unwrap_or_default(),
+        };
+        let scopes = (!scopes.is_empty())
+            .then(|| format!("<dt>Scopes</dt><dd>{}</dd>", Text(&scopes.join(", "))));
+        let warning = match is_local {
+            true => {
+                "Any program on this computer could use that name. Allow it only if you have just started it yourself."
+            }
+            false => {
+                "Allow it only if you have just asked this client to connect, and you trust that address."
+            }
+        };
+        let facts = format!(
+            r#"<p>It will be able to use your tools and connected accounts, as you.</p>
+<dl><dt>Client</dt><dd><bdi>{name}</bdi><small>{origin}</small></dd>
+<dt>Returns to</dt><dd><b>{place}</b><small>{uri}</small></dd>
+<dt>Endpoint</dt><dd>{resource}</dd>{scopes}</dl><p class="note">{warning}</p>"#,
+            name = Text(&request.client_name),
+            place = Text(&place),
+            uri = Text(&request.redirect_uri),
+            resource = Text(&request.resource),
+            scopes = scopes.unwrap_or_default(),
+        );
+        let deny = r#"<button name="choice" value="deny">Deny</button>"#;
+        let fields = match self.session {
+            Some(_) => format!(
+                r#"<div class="buttons"><button class="primary">Allow</button>{deny}</div>"#
+            ),
+            None => self.sign_in_fields("Sign in and allow", deny, trouble),
+        };
+        let title = format!("Allow “{}”?", request.client_name);
+        Page::new(title, facts + &self.form(&Intent::Authorize(Box::new(request)), &fields))
+    }
+
+    pub(super) async fn allow(
+        &self,
+        request: &Request,
+        session: &Session,
+    ) -> Result<Response, Page> {
+        let now = Time::now().0;
+        let grant = Grant {
+            id: hex::encode(random::<12>()),
+            user: session.caller.id.to_string(),
+            person: session.person.clone(),
+            client: request.client.clone(),
+            client_name: request.client_name.clone(),
+            redirect_uri: request.redirect_uri.clone(),
+            resource: request.resource.clone(),
+            scopes: request.scopes_of(session),
+            created: now,
+            used: now,
+            next: 0,
+        };
+        let code = Code {
+            ticket: self.server.add_grant(&grant).await?,
+            challenge: request.challenge.clone(),
+        };
+        let code = self.server.seal(Purpose::Code, &[&request.client], CODE_LIFETIME, &code);
+        Ok(self.send_back(request, &[("code", &code)]))
+    }
+
+    pub(super) fn deny(&self, request: &Request) -> Response {
+        if self.server.strangers.may_record() {
+            let user = self.session.as_ref().map(|session| &session.caller.id);
+            let details = json!({"user": user, "client": request.client, "address": self.address});
+            self.server.gateway.audit.event("client_denied", details);
+        }
+        self.send_back(request, &[("error", "access_denied")])
+    }
+
+    fn send_back(&self, request: &Request, answer: &[(&str, &str)]) -> Response {
+        let mut url =
+            Url::parse(&request.redirect_uri).expect("it was parsed before it was sealed");
+        url.query_pairs_mut()
+            .extend_pairs(answer)
+            .extend_pairs(request.state.iter().map(|state| ("state", state)))
+            .append_pair("iss", self.server.issuer());
+        Redirect::to(url.as_str()).into_response()
+    }
+}
+
+impl Request {
+    /// Nobody can give a client a scope that they do not have.
+    fn scopes_of(&self, session: &Session) -> Vec<String> {
+        let is_asked =
+            |scope: &&String| self.scopes.as_ref().is_none_or(|asked| asked.contains(scope));
+        session.caller.scopes.iter().filter(is_asked).cloned().collect()
+    }
+}
+
+/// Where a redirect URI leads, in a few words, and whether that is on the user's computer.
+pub fn destination(uri: &str) -> (String, bool) {
+    match RedirectUri::parse(uri) {
+        Ok(uri) if uri.is_of_an_app() => {
+            (format!("The app that opens {}: links", uri.url.scheme()), true)
+        }
+        Ok(uri) if uri.is_local() => (format!("This computer ({})", uri.url.authority()), true),
+        parsed => (parsed.map_or(uri.into(), |uri| uri.url.authority().into()), false),
+    }
+}

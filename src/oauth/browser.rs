@@ -1,0 +1,195 @@
+//! The browser behind a request for a page: its cookies, its session, and the forms made for it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::FromRequestParts;
+use axum::response::{IntoResponse, Response};
+use http::header::{COOKIE, ORIGIN, SET_COOKIE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::clients::digest_of;
+use super::page::{Page, Text};
+use super::parameters::Parameters;
+use super::{SUBMIT_PATH, Server, authorize};
+use crate::identity::{Caller, Denied, Person};
+use crate::store::{Purpose, Table, random};
+use crate::upstream::key_of;
+
+/// By [`key_of`] the user and the digest of the cookie's secret.
+const SESSIONS: Table<Person> = Table::new("oauth_browsers");
+const SESSION_LIFETIME: Duration = Duration::from_hours(8);
+const MAX_SESSIONS: usize = 20;
+const FORM_LIFETIME: Duration = Duration::from_hours(1);
+
+pub struct Browser {
+    pub server: Arc<Server>,
+    pub address: IpAddr,
+    pub query: Parameters,
+    pub session: Option<Session>,
+    /// From a cookie. It ties a form to the browser that it was made for.
+    mark: String,
+    sent: HeaderMap,
+    cookies: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Session {
+    key: String,
+    pub person: Person,
+    pub caller: Arc<Caller>,
+}
+
+/// What a form does. It travels sealed, so it is also the form's proof against forgery.
+#[derive(Deserialize, Serialize)]
+pub enum Intent {
+    Authorize(Box<authorize::Request>),
+    /// Signs in, and opens the page at this URL.
+    Visit(String),
+    /// Signs out, and does the same.
+    Leave(String),
+    Connect(String),
+    Disconnect(String),
+    Revoke(String),
+}
+
+impl<S: Sync> FromRequestParts<S> for Browser {
+    type Rejection = Page;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Page> {
+        let given = parts.extensions.remove::<Arc<Server>>().zip(parts.extensions.remove());
+        let (server, address) = given.expect("Server::answer adds both");
+        let query = Parameters::read(parts.uri.query().unwrap_or_default().as_bytes());
+        let query = query.ok_or_else(|| Page::bad_request("A parameter is repeated."))?;
+        let (sent, mark) = (std::mem::take(&mut parts.headers), String::new());
+        let mut browser =
+            Self { server, address, query, session: None, mark, sent, cookies: Vec::new() };
+        browser.mark =
+            browser.cookie("browser").map_or_else(|| hex::encode(random::<16>()), String::from);
+        if browser.cookie("browser").is_none() {
+            browser.set_cookie("browser", &browser.mark.clone(), SESSION_LIFETIME * 90);
+        }
+        browser.session = browser.read_session().await?;
+        Ok(browser)
+    }
+}
+
+impl Browser {
+    pub fn reply(self, answer: impl IntoResponse) -> Response {
+        let mut response = answer.into_response();
+        for cookie in self.cookies.into_iter().flat_map(HeaderValue::try_from) {
+            response.headers_mut().append(SET_COOKIE, cookie);
+        }
+        response
+    }
+
+    /// A form that only this browser can send, and only as the user that it is now.
+    pub fn form(&self, intent: &Intent, fields: &str) -> String {
+        let sealed =
+            self.server.seal(Purpose::Browser, &[self.user(), &self.mark], FORM_LIFETIME, intent);
+        let action = self.server.url(SUBMIT_PATH);
+        format!(
+            r#"<form method="post" action="{}"><input type="hidden" name="intent" value="{sealed}">{fields}</form>"#,
+            Text(&action)
+        )
+    }
+
+    /// The origin is checked too, since a page on another port of the same host can set cookies.
+    pub fn intent_of(&self, form: &Parameters) -> Result<Intent, Page> {
+        let own = self.server.issuer().strip_suffix(self.server.mount()).unwrap_or_default();
+        let is_foreign = self.sent.get(ORIGIN).is_some_and(|origin| origin != own)
+            || self
+                .sent
+                .get("sec-fetch-site")
+                .is_some_and(|site| site != "same-origin" && site != "none");
+        let sealed = form.get("intent").filter(|_| !is_foreign);
+        let intent = sealed
+            .and_then(|it| self.server.open(Purpose::Browser, &[self.user(), &self.mark], it));
+        let advice = "It is too old, or was not made for this browser. Go back, reload the page and try again.";
+        intent.ok_or_else(|| {
+            Page::problem(StatusCode::FORBIDDEN, "This form no longer works", advice)
+        })
+    }
+
+    pub async fn sign_in(&mut self, person: Person) -> Result<Session, Denied> {
+        let caller = Arc::new(self.server.identity.recognise(&person)?.caller);
+        let (database, secret) =
+            (self.server.gateway.database.clone(), hex::encode(random::<32>()));
+        let (prefix, key) = (key_of(&caller.id, ""), key_of(&caller.id, &digest_of(&secret)));
+        let store = async {
+            self.sign_out().await?;
+            let mut others = database.list(&SESSIONS, &prefix).await?;
+            others.sort_by_key(|(_, other)| -other.signed_in);
+            for (surplus, _) in others.iter().skip(MAX_SESSIONS - 1) {
+                database.take(&SESSIONS, surplus).await?;
+            }
+            database.put(&SESSIONS, &key, &person, Some(SESSION_LIFETIME)).await
+        };
+        store.await.map_err(super::unverifiable)?;
+        self.set_cookie("session", &format!("{prefix}{secret}"), SESSION_LIFETIME);
+        let details =
+            json!({"user": caller.id, "via": person.source.name(), "address": self.address});
+        self.server.gateway.audit.event("signed_in", details);
+        Ok(self.session.insert(Session { key, person, caller }).clone())
+    }
+
+    pub async fn sign_out(&mut self) -> anyhow::Result<()> {
+        let Some(Session { key, caller, .. }) = self.session.take() else { return Ok(()) };
+        self.server.gateway.database.take(&SESSIONS, &key).await?;
+        self.set_cookie("session", "", Duration::ZERO);
+        self.server
+            .gateway
+            .audit
+            .event("signed_out", json!({"user": caller.id, "address": self.address}));
+        Ok(())
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<&str> {
+        let (name, lines) = (self.full_name(name), self.sent.get_all(COOKIE).iter());
+        let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        pairs.find_map(|pair| {
+            str::from_utf8(pair).ok()?.trim().strip_prefix(&name)?.strip_prefix('=')
+        })
+    }
+
+    /// Over plain HTTP the gateway is on loopback, where every port gets the cookies of all.
+    pub fn set_cookie(&mut self, name: &str, value: &str, lifetime: Duration) {
+        let scope = if self.is_secure() {
+            "/; Secure".into()
+        } else {
+            format!("{}/oauth/", self.server.mount())
+        };
+        let (name, age) = (self.full_name(name), lifetime.as_secs());
+        self.cookies
+            .push(format!("{name}={value}; Max-Age={age}; Path={scope}; HttpOnly; SameSite=Lax"));
+    }
+
+    async fn read_session(&self) -> anyhow::Result<Option<Session>> {
+        let Some((user, secret)) = self.cookie("session").and_then(|it| it.split_once('/')) else {
+            return Ok(None);
+        };
+        let key = format!("{user:.64}/{}", digest_of(secret));
+        let person = self.server.gateway.database.get(&SESSIONS, &key).await?;
+        Ok(person.and_then(|person| {
+            let caller = Arc::new(self.server.identity.recognise(&person).ok()?.caller);
+            Some(Session { key, person, caller })
+        }))
+    }
+
+    fn user(&self) -> &str {
+        self.session.as_ref().map_or("", |session| &session.caller.id)
+    }
+
+    /// With that prefix, no other host of the domain can set the cookie.
+    fn full_name(&self, name: &str) -> String {
+        format!("{}tollhouse-{name}", if self.is_secure() { "__Host-" } else { "" })
+    }
+
+    fn is_secure(&self) -> bool {
+        self.server.issuer().starts_with("https:")
+    }
+}

@@ -1,0 +1,114 @@
+//! Client ID Metadata Documents: a client whose id is the URL of its description.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CACHE_CONTROL;
+use http::{HeaderMap, Request, StatusCode};
+use moka::sync::Cache;
+use tokio::sync::Semaphore;
+use url::Url;
+
+use super::Server;
+use super::clients::Description;
+use crate::identity::Time;
+use crate::net::oauth::lists;
+use crate::net::{Client, Fence};
+use crate::telemetry::Printable;
+
+const MAX_URL: usize = 512;
+const MAX_SIZE: usize = 16 << 10;
+const MAX_FETCHES: usize = 32;
+const MAX_KEPT: u64 = 1000;
+const USUAL_AGE: Duration = Duration::from_mins(5);
+const GREATEST_AGE: Duration = Duration::from_hours(24);
+
+pub struct Documents {
+    /// Each with the time until which it is fresh.
+    kept: Cache<String, (Description, Time)>,
+    fetches: Semaphore,
+}
+
+impl Default for Documents {
+    fn default() -> Self {
+        Self { kept: Cache::new(MAX_KEPT), fetches: Semaphore::new(MAX_FETCHES) }
+    }
+}
+
+impl Server {
+    /// Refuses an id that no document may be fetched from.
+    pub(super) fn host_of_document(&self, id: &str) -> Result<String, String> {
+        let config = &self.config.metadata_documents;
+        // Parsing would change a URL with dots in its path, or with another spelling of its host.
+        let url = Url::parse(id).ok().filter(|url| {
+            let is_bare =
+                url.username().is_empty() && url.password().is_none() && url.fragment().is_none();
+            url.as_str() == id
+                && id.len() <= MAX_URL
+                && url.scheme() == "https"
+                && url.path() != "/"
+                && is_bare
+        });
+        let url = url.ok_or("the client id is not a plain https URL with a path")?;
+        let host = url.host_str().unwrap_or_default();
+        if config.enabled && config.hosts.as_ref().is_none_or(|hosts| hosts.matches(host)) {
+            return Ok(url.authority().into());
+        }
+        Err(format!("clients that {host} describes are not accepted here"))
+    }
+
+    pub(super) async fn document(&self, id: &str, address: IpAddr) -> Result<Description, String> {
+        let Documents { kept, fetches } = &self.documents;
+        if let Some((description, _)) = kept.get(id).filter(|(_, until)| Time::now() < *until) {
+            return Ok(description);
+        }
+        let place = fetches.try_acquire().ok().filter(|_| self.strangers.admits(address));
+        let _place = place.ok_or("too many documents are being fetched; try again in a minute")?;
+        let config = &self.config.metadata_documents;
+        let fetch = async {
+            let client = Client::within(Some(Fence::allowing(&config.allow_networks)), &config.tls);
+            let client = client.map_err(|error| format!("{error:#}"))?;
+            match client.exchange_json(Request::get(id), Bytes::new(), MAX_SIZE).await? {
+                answer if answer.status() == StatusCode::OK => Ok(answer),
+                answer => Err(format!("the answer has status {}", answer.status())),
+            }
+        };
+        // The cause would tell a stranger about the gateway's network.
+        let answer = fetch.await.map_err(|why: String| {
+            if self.strangers.may_record() {
+                tracing::warn!("cannot fetch the client document {id}: {}", Printable(why));
+            }
+            "the client's document cannot be fetched"
+        })?;
+
+        let document = answer.body();
+        if document["client_id"] != id || !document["client_name"].is_string() {
+            return Err(
+                "the client's document lacks its own URL as client_id, or a client_name".into()
+            );
+        }
+        let is_public =
+            document["token_endpoint_auth_method"].as_str().is_none_or(|it| it == "none")
+                || lists(&document["token_endpoint_auth_methods_supported"], "none");
+        if !is_public || document.get("client_secret").is_some() {
+            return Err("the client's document is not that of a public client".into());
+        }
+        let description = self.read_description(document)?;
+        kept.insert(
+            id.into(),
+            (description.clone(), Time::now().plus(age_allowed_by(answer.headers()))),
+        );
+        Ok(description)
+    }
+}
+
+fn age_allowed_by(headers: &HeaderMap) -> Duration {
+    let lines = headers.get_all(CACHE_CONTROL).iter().filter_map(|line| line.to_str().ok());
+    let ages =
+        lines.flat_map(|line| line.split(',')).filter_map(|directive| match directive.trim() {
+            "no-store" | "no-cache" => Some(0),
+            other => other.strip_prefix("max-age=")?.parse().ok(),
+        });
+    ages.min().map_or(USUAL_AGE, Duration::from_secs).min(GREATEST_AGE)
+}

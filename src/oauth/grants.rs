@@ -1,0 +1,174 @@
+//! What a user has allowed a client. A grant's code and refresh tokens are one sealed series,
+//! numbered from 0, and the store says which number is next. An earlier one betrays a copy.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Server, unverifiable};
+use crate::identity::{Denied, Person, Time};
+use crate::store::{Edit, Table};
+use crate::upstream::key_of;
+
+/// By [`key_of`] the user and the grant's id.
+const GRANTS: Table<Grant> = Table::new("oauth_grants");
+pub const CODE_LIFETIME: Duration = Duration::from_mins(2);
+const MAX_PER_USER: usize = 100;
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Grant {
+    pub id: String,
+    pub user: String,
+    pub person: Person,
+    pub client: String,
+    pub client_name: String,
+    pub redirect_uri: String,
+    pub resource: String,
+    pub scopes: Vec<String>,
+    /// When the user consented, and when the client last got a token, in milliseconds since 1970.
+    pub created: i64,
+    pub used: i64,
+    pub next: u64,
+}
+
+/// The content of a code or a refresh token.
+#[derive(Deserialize, Serialize)]
+pub struct Ticket {
+    pub key: String,
+    pub number: u64,
+}
+
+enum Standing {
+    Next,
+    /// It was used a moment ago, probably by the same client in another window.
+    JustUsed,
+    Used,
+}
+
+impl Server {
+    pub(super) async fn grants_of(&self, user: &str) -> anyhow::Result<Vec<Grant>> {
+        let grants = self.gateway.database.list(&GRANTS, &key_of(user, "")).await?;
+        Ok(grants.into_iter().map(|(_, grant)| grant).collect())
+    }
+
+    pub(super) async fn grant(&self, key: &str) -> anyhow::Result<Option<Grant>> {
+        self.gateway.database.get(&GRANTS, key).await
+    }
+
+    /// It lapses unless its code is redeemed. Past a user's share, their least used grant ends.
+    pub(super) async fn add_grant(&self, grant: &Grant) -> anyhow::Result<Ticket> {
+        let mut others = self.grants_of(&grant.user).await?;
+        others.sort_by_key(|other| std::cmp::Reverse((other.next > 0, other.used)));
+        for surplus in others.iter().skip(MAX_PER_USER - 1) {
+            self.revoke(surplus, "too_many").await?;
+        }
+        let is_recorded =
+            self.gateway.audit.commit_event("client_authorized", grant.details()).await;
+        anyhow::ensure!(is_recorded, "the audit log cannot be written");
+        self.gateway.database.put(&GRANTS, &grant.key(), grant, Some(CODE_LIFETIME)).await?;
+        Ok(Ticket { key: grant.key(), number: 0 })
+    }
+
+    /// The grant of a ticket that may be used. One that was used before ends the grant.
+    pub(super) async fn grant_for(&self, ticket: &Ticket) -> Result<Grant, Denied> {
+        let grant = self.grant(&ticket.key).await.map_err(unverifiable)?.ok_or_else(ended)?;
+        match self.standing(&grant, ticket) {
+            Standing::Next | Standing::JustUsed => Ok(grant),
+            Standing::Used => Err(self.revoke_for_reuse(&grant).await),
+        }
+    }
+
+    /// Uses a ticket up, and gives the next. `person` is the grant's, as just read.
+    pub(super) async fn advance(
+        &self,
+        ticket: &Ticket,
+        person: &Person,
+        until: Time,
+    ) -> Result<Ticket, Denied> {
+        let advance = |held: Option<Grant>| {
+            let Some(grant) = held else { return (Edit::Keep, Err(None)) };
+            let next = grant.next;
+            match self.standing(&grant, ticket) {
+                Standing::Next => {
+                    let grant = Grant {
+                        next: next + 1,
+                        used: Time::now().0,
+                        person: person.clone(),
+                        ..grant
+                    };
+                    (
+                        Edit::Put(grant, Some(until.remaining().max(Duration::from_secs(1)))),
+                        Ok(next + 1),
+                    )
+                }
+                Standing::JustUsed => (Edit::Keep, Ok(next)),
+                Standing::Used => (Edit::Keep, Err(Some(grant))),
+            }
+        };
+        match self
+            .gateway
+            .database
+            .update(&GRANTS, &ticket.key, advance)
+            .await
+            .map_err(unverifiable)?
+        {
+            Ok(number) => Ok(Ticket { key: ticket.key.clone(), number }),
+            Err(Some(grant)) => Err(self.revoke_for_reuse(&grant).await),
+            Err(None) => Err(ended()),
+        }
+    }
+
+    /// Ends a grant with all its tokens.
+    pub(super) async fn revoke(&self, grant: &Grant, why: &str) -> anyhow::Result<()> {
+        if grant.next > 0 {
+            self.identity.revoke_grant(&grant.id).await?;
+        }
+        let Some(taken) = self.gateway.database.take(&GRANTS, &grant.key()).await? else {
+            return Ok(());
+        };
+        // Its code may have been redeemed just now.
+        if grant.next == 0 && taken.next > 0 {
+            self.identity.revoke_grant(&grant.id).await?;
+        }
+        let mut details = grant.details();
+        details["why"] = why.into();
+        self.gateway.audit.event("grant_revoked", details);
+        Ok(())
+    }
+
+    fn standing(&self, grant: &Grant, ticket: &Ticket) -> Standing {
+        let is_recent = Time::now() < Time(grant.used).plus(self.config.refresh_grace.0);
+        match grant.next.checked_sub(ticket.number) {
+            Some(0) => Standing::Next,
+            Some(1) if ticket.number > 0 && is_recent => Standing::JustUsed,
+            _ => Standing::Used,
+        }
+    }
+
+    async fn revoke_for_reuse(&self, grant: &Grant) -> Denied {
+        let cause = format!(
+            "a code or refresh token of {} was used twice, so its grant is revoked",
+            grant.user
+        );
+        self.revoke(grant, "reuse").await.map_or_else(unverifiable, |()| Denied::Invalid(cause))
+    }
+}
+
+impl Grant {
+    pub fn key(&self) -> String {
+        key_of(&self.user, &self.id)
+    }
+
+    /// For the audit log.
+    pub fn details(&self) -> Value {
+        json!({
+            "user": self.user, "grant": self.id, "client": self.client, "client_name": self.client_name,
+            "redirect_uri": self.redirect_uri, "resource": self.resource, "scopes": self.scopes,
+        })
+    }
+}
+
+fn ended() -> Denied {
+    Denied::Invalid("its grant has expired, or was revoked".into())
+}

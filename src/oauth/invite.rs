@@ -1,0 +1,169 @@
+//! Tells a user, inside their client, that a call needs an account of theirs.
+//!
+//! A client that can open a URL is asked to, and the call goes on once the account is there. Any
+//! other gets the link in words.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use serde_json::json;
+
+use super::Server;
+use crate::catalog::Missing;
+use crate::gateway::{Answers, Client, Outcome, Stop};
+use crate::mcp::{Features, Json, Kind, Method, Notification, Object, compat};
+use crate::store::random;
+use crate::upstream::{Call, Event, Events, Upstream};
+
+/// The key of the gateway's question, among a modern client's answers.
+const QUESTION: &str = "tollhouse-account";
+/// Most clients give up on a request after a minute.
+const PATIENCE: Duration = Duration::from_secs(50);
+
+impl Server {
+    /// Whether any upstream takes accounts. If none does, calls need not pass through here.
+    pub fn has_accounts(&self) -> bool {
+        self.has_accounts
+    }
+
+    pub async fn call_or_invite(
+        &self,
+        client: &Client,
+        mut call: Call,
+        mirror: Option<&HeaderMap>,
+        events: &Events,
+    ) -> Outcome {
+        let answer = call.params.object("inputResponses").and_then(|all| all.object(QUESTION));
+        if let Some(answer) = &answer {
+            call.params.remove("inputResponses");
+            if let Some(upstream) = self.wanting_upstream(client, &call).await {
+                self.await_account(client, &upstream, answer).await;
+            }
+        }
+        let first = self.attempt(client, &call, mirror, events).await;
+        // In a later round, a question of the gateway's own would lose the upstream's state.
+        let may_ask = answer.is_none()
+            && !call.params.has("requestState")
+            && call.method.takes_input()
+            && client.answers != Answers::Never
+            && client.capabilities.features.contains(Features::URL_ELICITATION);
+        let upstream = match &first {
+            Attempt::Invited(upstream) => Some(upstream.clone()),
+            // This reason means that the call did not run.
+            Attempt::Called(Err(Stop::Refused(refusal))) if refusal.reason == "no_credential" => {
+                self.wanting_upstream(client, &call).await
+            }
+            Attempt::Called(_) => None,
+        };
+        let Some(upstream) = upstream.filter(|it| it.lacks_account_of(user(client))) else {
+            return self.word(client, first);
+        };
+        let details =
+            json!({"user": user(client), "upstream": upstream.name, "by_elicitation": may_ask});
+        self.gateway.audit.event("account_link_sent", details);
+        if !may_ask {
+            return self.word(client, first);
+        }
+
+        let question = Object::default()
+            .with("mode", "url")
+            .with("message", format!("Connect your {} account to go on.", upstream.name).as_str())
+            .with("url", self.accounts.link(&upstream.name, user(client)).as_str());
+        if client.answers == Answers::ByCallingAgain {
+            let request =
+                Object::default().with("method", Method::Elicit.name()).with("params", question);
+            let requests = Object::default().with(QUESTION, request);
+            return Ok(Object::default()
+                .with("resultType", "input_required")
+                .with("inputRequests", requests));
+        }
+        let id = hex::encode(random::<12>());
+        let patience = self.gateway.host.bounds.input_timeout.0;
+        let answer =
+            events.ask(Method::Elicit, question.with("elicitationId", id.as_str()), patience).await;
+        if !self.await_account(client, &upstream, &answer.unwrap_or_default()).await {
+            return self.word(client, first);
+        }
+        let done = Object::default().with("elicitationId", id.as_str());
+        events.offer(Event::Notice(Notification::new(Method::ElicitationComplete, done)));
+        self.word(client, self.attempt(client, &call, mirror, events).await)
+    }
+
+    async fn attempt(
+        &self,
+        client: &Client,
+        call: &Call,
+        mirror: Option<&HeaderMap>,
+        events: &Events,
+    ) -> Attempt {
+        match self.upstream_of_connect_tool(client, call).await {
+            Some(upstream) => Attempt::Invited(upstream),
+            None => Attempt::Called(self.gateway.call(client, call.clone(), mirror, events).await),
+        }
+    }
+
+    fn word(&self, client: &Client, attempt: Attempt) -> Outcome {
+        let upstream = match attempt {
+            Attempt::Called(outcome) => return outcome,
+            Attempt::Invited(upstream) => upstream,
+        };
+        let name = &upstream.name;
+        let text = match upstream.lacks_account_of(user(client)) {
+            true => format!(
+                "Give the user this link, to open in a browser: {} . Once they have connected their {name} account there, its tools appear.",
+                self.accounts.link(name, user(client))
+            ),
+            false => format!(
+                "The user's {name} account is connected. List the tools again to see those of {name}."
+            ),
+        };
+        Ok(Object::default().with("content", Json::array([&compat::text_block(&text).into()])))
+    }
+
+    /// Says whether the user agreed to open the link, and then connected in time.
+    async fn await_account(&self, client: &Client, upstream: &Upstream, answer: &Object) -> bool {
+        let patience = PATIENCE.min(self.gateway.host.bounds.input_timeout.0);
+        let is_there = || !upstream.lacks_account_of(user(client));
+        answer.says("action", "accept") && self.accounts.until(patience, is_there).await
+    }
+
+    /// The upstream that a call is for, if the caller lacks an account there.
+    async fn wanting_upstream(&self, client: &Client, call: &Call) -> Option<Arc<Upstream>> {
+        let kind = match call.method {
+            Method::CallTool => Kind::Tool,
+            Method::GetPrompt => Kind::Prompt,
+            Method::ReadResource => Kind::Resource,
+            _ => return None,
+        };
+        let name = call.params.str(call.method.subject_key()?)?;
+        let upstream = match self.gateway.catalog.resolve(&client.viewer, kind, &name).await {
+            Ok(entry) => entry.upstream.clone(),
+            Err(Missing::Unlisted(upstream, _)) => upstream,
+            Err(Missing::Unknown) => self.upstream_of_connect_tool(client, call).await?,
+        };
+        upstream.lacks_account_of(user(client)).then_some(upstream)
+    }
+
+    /// A tool of the upstream's own goes before the gateway's, if it has that name.
+    async fn upstream_of_connect_tool(
+        &self,
+        client: &Client,
+        call: &Call,
+    ) -> Option<Arc<Upstream>> {
+        let (catalog, viewer) = (&self.gateway.catalog, &client.viewer);
+        let name = call.params.str("name").filter(|_| call.method == Method::CallTool)?;
+        let upstream = catalog.upstream_to_connect(viewer, &name)?;
+        catalog.resolve(viewer, Kind::Tool, &name).await.is_err().then_some(upstream)
+    }
+}
+
+enum Attempt {
+    Called(Outcome),
+    /// The call was of the gateway's own tool for this upstream.
+    Invited(Arc<Upstream>),
+}
+
+fn user(client: &Client) -> &str {
+    &client.viewer.party.caller.id
+}

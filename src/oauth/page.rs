@@ -1,0 +1,113 @@
+//! The frame of every page. A page has no script, loads nothing, and cannot be framed.
+
+use std::fmt::{self, Write};
+use std::sync::LazyLock;
+
+use axum::Extension;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::StatusCode;
+use http::header::{
+    CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS,
+};
+
+use super::FailedSignIn;
+use crate::config::KeyDigest;
+use crate::identity::Denied;
+
+const STYLE: &str = include_str!("style.css");
+
+static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let style = BASE64_STANDARD.encode(KeyDigest::of(STYLE.as_bytes()).0);
+    format!(
+        "default-src 'none'; style-src 'sha256-{style}'; base-uri 'none'; frame-ancestors 'none'"
+    )
+});
+
+pub struct Page {
+    pub status: StatusCode,
+    /// Text.
+    pub title: String,
+    /// HTML.
+    pub content: String,
+    pub cause: Option<Denied>,
+}
+
+/// Whatever is not the gateway's own wording goes into a page as this.
+pub struct Text<'a>(pub &'a str);
+
+impl Page {
+    pub fn new(title: impl Into<String>, content: String) -> Self {
+        Self { status: StatusCode::OK, title: title.into(), content, cause: None }
+    }
+
+    pub fn problem(status: StatusCode, title: &str, advice: &str) -> Self {
+        Self { status, ..Self::new(title, format!("<p>{}</p>", Text(advice))) }
+    }
+
+    pub fn bad_request(advice: &str) -> Self {
+        Self::problem(StatusCode::BAD_REQUEST, "This request cannot be served", advice)
+    }
+}
+
+impl From<Denied> for Page {
+    fn from(denied: Denied) -> Self {
+        let page = match denied {
+            Denied::Unverifiable(_) => {
+                let advice =
+                    "Something that the gateway needs does not answer. Try again in a moment.";
+                Self::problem(StatusCode::SERVICE_UNAVAILABLE, "That did not work", advice)
+            }
+            _ => {
+                let advice = "Start again from your client. If it happens again, the gateway's log says why.";
+                Self::problem(StatusCode::FORBIDDEN, "You could not be signed in", advice)
+            }
+        };
+        Self { cause: Some(denied), ..page }
+    }
+}
+
+impl From<anyhow::Error> for Page {
+    fn from(error: anyhow::Error) -> Self {
+        super::unverifiable(error).into()
+    }
+}
+
+impl IntoResponse for Page {
+    fn into_response(self) -> Response {
+        let headers = [
+            (CONTENT_TYPE, "text/html; charset=utf-8"),
+            (CONTENT_SECURITY_POLICY, POLICY.as_str()),
+            (X_FRAME_OPTIONS, "DENY"),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            // With `no-referrer`, a browser would also hide the origin of the page's own forms.
+            (REFERRER_POLICY, "same-origin"),
+        ];
+        let (title, content) = (Text(&self.title), self.content);
+        let html = format!(
+            r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title} · Tollhouse</title>
+<style>{STYLE}</style>
+<header>Tollhouse</header>
+<main>
+<h1>{title}</h1>
+{content}
+</main>
+</html>
+"#
+        );
+        (self.status, headers, self.cause.map(FailedSignIn).map(Extension), html).into_response()
+    }
+}
+
+impl fmt::Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
+            _ => f.write_char(c),
+        })
+    }
+}

@@ -1,0 +1,314 @@
+//! The gateway as a client of the company's OpenID Connect provider.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Request;
+use http::header::AUTHORIZATION;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use url::Url;
+
+use super::parameters::Parameters;
+use super::{CALLBACK_PATH, Server, unverifiable};
+use crate::config::{HttpUrl, OidcConfig};
+use crate::identity::{Denied, Person, Provider, Source, Time};
+use crate::net::oauth::{Issued, Registration, challenge_of, is_from_issuer, lists};
+use crate::store::{Purpose, Table, random};
+use crate::upstream::{in_turn, key_of};
+
+/// Sealed refresh tokens, by [`key_of`] the user and the time of their sign-in, or [`LAST`].
+const REFRESH_TOKENS: Table<String> = Table::new("oauth_provider_tokens");
+/// Google gives a user one refresh token, at their first sign-in, which must serve the later ones.
+const LAST: &str = "last";
+const LAST_LIFETIME: Duration = Duration::from_hours(365 * 24);
+const METADATA_AGE: Duration = Duration::from_mins(5);
+
+/// The last good metadata, and until when it is fresh.
+#[derive(Default)]
+pub struct Discovered(Mutex<Option<(Arc<Endpoints>, Time)>>);
+
+struct Endpoints {
+    authorization: HttpUrl,
+    token: HttpUrl,
+    userinfo: Option<HttpUrl>,
+    scope: String,
+    names_itself: bool,
+}
+
+/// What ties the provider's answer to one request.
+#[derive(Deserialize, Serialize)]
+pub struct Errand {
+    pub state: String,
+    nonce: String,
+    verifier: String,
+}
+
+impl Server {
+    /// Where to send the browser.
+    pub(super) async fn begin_at_provider(&self) -> Result<(Url, Errand), Denied> {
+        let (config, endpoints) = (self.provider()?.0, self.endpoints().await?);
+        let [state, nonce] = [random::<16>(), random()].map(hex::encode);
+        let verifier = hex::encode(random::<32>());
+        let mut url = Url::clone(&endpoints.authorization);
+        url.query_pairs_mut()
+            .extend_pairs([
+                ("response_type", "code"),
+                ("client_id", &config.client_id),
+                ("scope", &endpoints.scope),
+            ])
+            .extend_pairs([
+                ("redirect_uri", &self.url(CALLBACK_PATH)),
+                ("state", &state),
+                ("nonce", &nonce),
+            ])
+            .extend_pairs([
+                ("code_challenge", &*challenge_of(&verifier)),
+                ("code_challenge_method", "S256"),
+            ])
+            .extend_pairs(&config.parameters);
+        Ok((url, Errand { state, nonce, verifier }))
+    }
+
+    /// `None` if the user, or the provider, said no.
+    pub(super) async fn finish_at_provider(
+        &self,
+        errand: &Errand,
+        answer: &Parameters,
+    ) -> Result<Option<Person>, Denied> {
+        let (config, endpoints) = (self.provider()?.0, self.endpoints().await?);
+        if !is_from_issuer(answer.get("iss"), &config.issuer.text, endpoints.names_itself) {
+            return Err(invalid("the answer to a sign-in is not from the provider"));
+        }
+        let code = match (answer.get("error"), answer.get("code")) {
+            (None, Some(code)) => code,
+            (Some("access_denied"), _) => return Ok(None),
+            (error, _) => {
+                return Err(invalid(format!(
+                    "the provider answered `{:.60}`",
+                    error.unwrap_or("no code")
+                )));
+            }
+        };
+        let redirect_uri = self.url(CALLBACK_PATH);
+        let form = [
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("code_verifier", &errand.verifier),
+            ("redirect_uri", &redirect_uri),
+        ];
+        let issued = self.ask_provider(&form).await?;
+        let token =
+            issued.id_token.as_ref().ok_or_else(|| invalid("the provider gave no ID token"))?;
+        let claims = self.identity.read_id_token(token, &config.client_id).await?;
+        if claims.get("nonce").is_none_or(|nonce| *nonce != *errand.nonce) {
+            return Err(invalid("the ID token is of another sign-in"));
+        }
+        let person =
+            Person { signed_in: Time::now().0, source: self.with_userinfo(claims, &issued).await? };
+        let user = self.identity.recognise(&person)?.caller.id;
+        self.keep_refresh_token(&user, &person, issued.refresh_token)
+            .await
+            .map_err(unverifiable)?;
+        Ok(Some(person))
+    }
+
+    pub(super) async fn can_read_again(&self, user: &str, person: &Person) -> anyhow::Result<bool> {
+        let is_by_key = matches!(person.source, Source::Key(_));
+        Ok(is_by_key || self.refresh_token(user, &person.signed_in.to_string()).await?.is_some())
+    }
+
+    /// The person with the groups that they have now, if the provider still knows them.
+    pub(super) async fn read_again(&self, user: &str, person: &Person) -> Result<Person, Denied> {
+        let Source::Provider(earlier) = &person.source else { return Ok(person.clone()) };
+        let (name, config) = (person.signed_in.to_string(), self.provider()?.0);
+        let refresh = async {
+            let old = self.refresh_token(user, &name).await.map_err(unverifiable)?;
+            let old = old.ok_or_else(|| invalid("the provider gave no refresh token"))?;
+            let issued = self
+                .ask_provider(&[("grant_type", "refresh_token"), ("refresh_token", &old)])
+                .await?;
+            if let Some(new) = issued.refresh_token.as_ref().filter(|new| **new != old) {
+                self.replace_refresh_token(user, &name, &old, new).await.map_err(unverifiable)?;
+            }
+            Ok::<_, Denied>(issued)
+        };
+        let issued = in_turn(&self.gateway.database, &key_of(user, &name), refresh)
+            .await
+            .map_err(unverifiable)??;
+        let claims = match &issued.id_token {
+            Some(token) => self.identity.read_id_token(token, &config.client_id).await?,
+            None if self.endpoints().await?.userinfo.is_some() => earlier
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| name == "iss" || name == "sub")
+                .collect(),
+            None => return Err(invalid("the provider's refresh says nothing of the user")),
+        };
+        let person = Person { source: self.with_userinfo(claims, &issued).await?, ..*person };
+        let is_same = *self.identity.recognise(&person)?.caller.id == *user;
+        is_same
+            .then_some(person)
+            .ok_or_else(|| invalid("the provider's refresh names another user"))
+    }
+
+    pub(super) async fn forget_at_provider(&self, user: &str) -> anyhow::Result<()> {
+        for (key, _) in self.gateway.database.list(&REFRESH_TOKENS, &key_of(user, "")).await? {
+            self.gateway.database.take(&REFRESH_TOKENS, &key).await?;
+        }
+        Ok(())
+    }
+
+    /// Only `invalid_grant` is about the user. Any other refusal is the operator's to mend.
+    async fn ask_provider(&self, form: &[(&str, &str)]) -> Result<Issued, Denied> {
+        let ((config, provider), endpoints) = (self.provider()?, self.endpoints().await?);
+        let gateway =
+            Registration::new(&config.client_id, config.client_secret.as_ref(), config.client_auth);
+        gateway.request_token(&provider.client, endpoints.token.as_str(), form).await.map_err(
+            |error| {
+                let cause = format!("the provider gave no token: {error}");
+                if error.is("invalid_grant") {
+                    Denied::Invalid(cause)
+                } else {
+                    Denied::Unverifiable(cause)
+                }
+            },
+        )
+    }
+
+    async fn with_userinfo(
+        &self,
+        mut claims: Map<String, Value>,
+        issued: &Issued,
+    ) -> Result<Source, Denied> {
+        if let Some(url) = &self.endpoints().await?.userinfo {
+            let request = Request::get(url.as_str())
+                .header(AUTHORIZATION, format!("Bearer {}", issued.access_token));
+            let more = self.provider()?.1.send(request, Bytes::new()).await;
+            let mut more = more.map_err(|error| {
+                unverifiable(error.context("UserInfo cannot be read (userinfo)"))
+            })?;
+            if more.get("sub") != claims.get("sub") {
+                return Err(invalid("UserInfo is about another user"));
+            }
+            more.extend(claims);
+            claims = more;
+        }
+        Ok(Source::from_claims(claims))
+    }
+
+    async fn keep_refresh_token(
+        &self,
+        user: &str,
+        person: &Person,
+        new: Option<String>,
+    ) -> anyhow::Result<()> {
+        let Some(token) = new.or(self.refresh_token(user, LAST).await?) else {
+            tracing::warn!(
+                "the provider gave no refresh token, so users sign in again when an access token expires; \
+                 allow offline_access, or set auth.server.oidc.parameters"
+            );
+            return Ok(());
+        };
+        self.put_refresh_token(user, LAST, &token, LAST_LIFETIME).await?;
+        self.put_refresh_token(
+            user,
+            &person.signed_in.to_string(),
+            &token,
+            self.config.max_session.0,
+        )
+        .await
+    }
+
+    /// A token that has been rotated must not be handed on to a later sign-in.
+    async fn replace_refresh_token(
+        &self,
+        user: &str,
+        name: &str,
+        old: &str,
+        new: &str,
+    ) -> anyhow::Result<()> {
+        self.put_refresh_token(user, name, new, self.config.max_session.0).await?;
+        if self.refresh_token(user, LAST).await?.as_deref() == Some(old) {
+            self.gateway.database.take(&REFRESH_TOKENS, &key_of(user, LAST)).await?;
+        }
+        Ok(())
+    }
+
+    async fn put_refresh_token(
+        &self,
+        user: &str,
+        name: &str,
+        token: &str,
+        lifetime: Duration,
+    ) -> anyhow::Result<()> {
+        let sealed =
+            self.seal(Purpose::Person, &[user, &self.provider()?.0.issuer.text], lifetime, &token);
+        self.gateway
+            .database
+            .put(&REFRESH_TOKENS, &key_of(user, name), &sealed, Some(lifetime))
+            .await
+    }
+
+    async fn refresh_token(&self, user: &str, name: &str) -> anyhow::Result<Option<String>> {
+        let sealed = self.gateway.database.get(&REFRESH_TOKENS, &key_of(user, name)).await?;
+        let issuer = &self.provider()?.0.issuer.text;
+        Ok(sealed.and_then(|sealed| self.open(Purpose::Person, &[user, issuer], &sealed)))
+    }
+
+    async fn endpoints(&self) -> Result<Arc<Endpoints>, Denied> {
+        let known = self.endpoints.0.lock().clone();
+        if let Some((endpoints, _)) = known.as_ref().filter(|(_, until)| Time::now() < *until) {
+            return Ok(endpoints.clone());
+        }
+        let (config, provider) = self.provider()?;
+        let found = Endpoints::discover(config, provider).await.map(Arc::new);
+        let found = found
+            .or_else(|error| known.map(|(last, _)| last).ok_or_else(|| unverifiable(error)))?;
+        *self.endpoints.0.lock() = Some((found.clone(), Time::now().plus(METADATA_AGE)));
+        Ok(found)
+    }
+
+    fn provider(&self) -> Result<(&OidcConfig, &Provider), Denied> {
+        self.config
+            .oidc
+            .as_ref()
+            .zip(self.identity.provider())
+            .ok_or_else(|| invalid("there is no provider"))
+    }
+}
+
+impl Endpoints {
+    async fn discover(config: &OidcConfig, provider: &Provider) -> anyhow::Result<Self> {
+        let metadata = provider.metadata_with("authorization_endpoint").await?;
+        let value = |key| metadata.get(key).unwrap_or(&Value::Null);
+        let mut scopes = vec!["openid"];
+        match &config.scopes {
+            Some(configured) => {
+                scopes.extend(configured.iter().map(|it| &*it.0).filter(|it| *it != "openid"))
+            }
+            None => {
+                let usual = ["profile", "email", "groups", "offline_access"];
+                scopes.extend(
+                    usual.into_iter().filter(|scope| lists(value("scopes_supported"), scope)),
+                );
+            }
+        }
+        let has_userinfo = config.userinfo != Some(false) && value("userinfo_endpoint").is_string();
+        Ok(Self {
+            authorization: provider.read_url(&metadata, "authorization_endpoint")?,
+            token: provider.read_url(&metadata, "token_endpoint")?,
+            userinfo: has_userinfo
+                .then(|| provider.read_url(&metadata, "userinfo_endpoint"))
+                .transpose()?,
+            scope: scopes.join(" "),
+            names_itself: *value("authorization_response_iss_parameter_supported") == true,
+        })
+    }
+}
+
+fn invalid(cause: impl Into<String>) -> Denied {
+    Denied::Invalid(cause.into())
+}

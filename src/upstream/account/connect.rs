@@ -1,0 +1,193 @@
+//! How an account comes to be connected: by the authorization code flow, or with a pasted token.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use url::Url;
+
+use super::challenge::add_scopes;
+use super::discovery::Protected;
+use super::vault::{Renewal, Tokens};
+use super::{ACCOUNTS, Account, Accounts, CATCH_UP, key_of};
+use crate::identity::Time;
+use crate::net::oauth::{challenge_of, is_from_issuer, lists};
+use crate::store::{Edit, Table, random};
+use crate::upstream::Upstream;
+
+/// Sealed, by [`key_of`]. A user has one attempt under way for each upstream.
+const ATTEMPTS: Table<String> = Table::new("account_attempts");
+const ATTEMPT_LIFETIME: Duration = Duration::from_mins(15);
+const OFFLINE: &str = "offline_access";
+
+/// What the browser brings back from the authorization server.
+pub struct Callback<'a> {
+    pub state: &'a str,
+    pub code: Option<&'a str>,
+    pub issuer: Option<&'a str>,
+    pub error: Option<&'a str>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Attempt {
+    state: String,
+    verifier: String,
+    place: Option<String>,
+    issuer: String,
+    names_itself: bool,
+    scopes: Vec<String>,
+    renewal: Renewal,
+}
+
+impl Accounts {
+    /// Where to send the user's browser.
+    pub async fn begin(&self, upstream: &Upstream, user: &str) -> anyhow::Result<Url> {
+        let (protected, key) = (Protected::of(upstream)?, key_of(user, &upstream.name));
+        let authority = protected.discover().await?;
+        let is_in_doubt = self.database.get(&ATTEMPTS, &key).await?.is_some();
+        let client = self.client_at(&protected, &authority, is_in_doubt).await?;
+        let (metadata, mut scopes) = (&authority.metadata, authority.scopes.clone());
+        let earlier = self.find(upstream, user);
+        if let Some(earlier) = earlier.filter(|it| it.issuer.as_ref() == Some(&authority.issuer)) {
+            add_scopes(&mut scopes, earlier.scopes.iter().chain(&earlier.wanted));
+        }
+        if protected.config.scopes.is_none() && lists(&metadata["scopes_supported"], OFFLINE) {
+            add_scopes(&mut scopes, [OFFLINE]);
+        }
+
+        let [state, verifier] = [random::<32>(), random()].map(hex::encode);
+        let endpoint = |key| metadata[key].as_str().map(String::from);
+        let mut url = Url::parse(&endpoint("authorization_endpoint").unwrap_or_default())?;
+        let parameters = &protected.config.parameters;
+        // OpenID Connect grants `offline_access` only on a consent page.
+        let needs_consent =
+            scopes.iter().any(|it| it == OFFLINE) && !parameters.contains_key("prompt");
+        url.query_pairs_mut()
+            .extend_pairs([("response_type", "code"), ("client_id", &client.id), ("state", &state)])
+            .append_pair("redirect_uri", &self.address("callback", &upstream.name))
+            .append_pair("code_challenge", &challenge_of(&verifier))
+            .append_pair("code_challenge_method", "S256")
+            .extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))))
+            .extend_pairs(authority.resource.iter().map(|resource| ("resource", resource)))
+            .extend_pairs(needs_consent.then_some(("prompt", "consent")))
+            .extend_pairs(parameters);
+
+        let details = json!({"user": user, "upstream": upstream.name, "issuer": authority.issuer, "scopes": scopes});
+        let attempt = Attempt {
+            state,
+            verifier,
+            place: upstream.place.clone(),
+            names_itself: metadata["authorization_response_iss_parameter_supported"] == true,
+            scopes,
+            renewal: Renewal {
+                client,
+                token_url: endpoint("token_endpoint").unwrap_or_default(),
+                revocation_url: endpoint("revocation_endpoint"),
+                resource: authority.resource,
+                refresh_token: None,
+            },
+            issuer: authority.issuer,
+        };
+        let sealed = self.seal([user, "attempt", &upstream.name], &attempt);
+        self.database.put(&ATTEMPTS, &key, &sealed, Some(ATTEMPT_LIFETIME)).await?;
+        self.audit.event("account_authorization_started", details);
+        Ok(url)
+    }
+
+    /// Only the user who began an attempt can finish it, and only once.
+    pub async fn finish(
+        self: &Arc<Self>,
+        upstream: &Upstream,
+        user: &str,
+        callback: Callback<'_>,
+    ) -> anyhow::Result<()> {
+        let take = |sealed: Option<String>| {
+            let attempt =
+                sealed.and_then(|it| self.open::<Attempt>([user, "attempt", &upstream.name], &it));
+            let attempt =
+                attempt.filter(|it| it.state == callback.state && it.place == upstream.place);
+            (if attempt.is_some() { Edit::Remove } else { Edit::Keep }, attempt)
+        };
+        let attempt = self.database.update(&ATTEMPTS, &key_of(user, &upstream.name), take).await?;
+        let Attempt { verifier, issuer, names_itself, scopes, mut renewal, .. } =
+            attempt.context("the answer is to no request of yours, or came too late")?;
+        ensure!(
+            is_from_issuer(callback.issuer, &issuer, names_itself),
+            "the answer is not from {issuer:.200}"
+        );
+        let (None, Some(code)) = (callback.error, callback.code) else {
+            bail!("{issuer:.200} answered `{:.60}`", callback.error.unwrap_or("no code"));
+        };
+
+        let (protected, redirect_uri) =
+            (Protected::of(upstream)?, self.address("callback", &upstream.name));
+        let form = [
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("code_verifier", &verifier),
+            ("redirect_uri", &redirect_uri),
+        ];
+        let issued = renewal.request(&protected, &form).await;
+        if issued.as_ref().is_err_and(|error| error.is("invalid_client")) {
+            self.forget_client(upstream, &issuer).await;
+        }
+        let issued = issued.with_context(|| format!("{issuer:.200} gave no token"))?;
+        // An earlier refresh token is not kept: it may be of another account of the same person.
+        renewal.refresh_token.clone_from(&issued.refresh_token);
+        let account = Account { issuer: Some(issuer), scopes, ..Account::new(upstream, user) };
+        self.keep(upstream, account, &Tokens::issued(issued, renewal)).await
+    }
+
+    pub async fn paste(
+        self: &Arc<Self>,
+        upstream: &Upstream,
+        user: &str,
+        token: &str,
+    ) -> anyhow::Result<()> {
+        let is_sound = !token.is_empty() && token.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        ensure!(is_sound, "a token is one line of ASCII");
+        self.keep(upstream, Account::new(upstream, user), &Tokens::pasted(token)).await
+    }
+
+    async fn keep(
+        self: &Arc<Self>,
+        upstream: &Upstream,
+        account: Account,
+        tokens: &Tokens,
+    ) -> anyhow::Result<()> {
+        let Account { user, issuer, scopes, .. } = &account;
+        let details =
+            json!({"user": user, "upstream": upstream.name, "issuer": issuer, "scopes": scopes});
+        ensure!(
+            self.audit.commit_event("account_connected", details).await,
+            "it cannot be recorded"
+        );
+        self.store_tokens(&account, tokens).await?;
+        let replace = |earlier| (Edit::Put(account.clone(), None), earlier);
+        if let Some(earlier) = self.database.update(&ACCOUNTS, &account.key(), replace).await? {
+            // Its issuer is not told, since many would revoke the new tokens along with the old.
+            self.destroy_tokens(&earlier, None).await?;
+        }
+        self.until(CATCH_UP, || self.find(upstream, user).is_some_and(|it| it.id == account.id))
+            .await;
+        Ok(())
+    }
+}
+
+impl Account {
+    fn new(upstream: &Upstream, user: &str) -> Self {
+        Self {
+            id: hex::encode(random::<16>()),
+            user: user.into(),
+            upstream: upstream.name.to_string(),
+            place: upstream.place.clone().unwrap_or_default(),
+            connected: Time::now().0,
+            issuer: None,
+            scopes: Vec::new(),
+            wanted: Vec::new(),
+            is_rejected: false,
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! From an upstream's 401 to its authorization server, as the MCP specification orders it.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use bytes::Bytes;
+use http::{Method, Request, StatusCode};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use url::{Position, Url};
+
+use super::challenge::{Challenge, add_scopes};
+use crate::config::{HttpUrl, UserOAuthConfig, is_loopback, is_protected};
+use crate::net::Client;
+use crate::net::oauth::lists;
+use crate::upstream::transport::request;
+use crate::upstream::{Endpoint, Upstream};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+pub const MAX_DOCUMENT: usize = 256 << 10;
+/// Some servers shake hands with anyone, so the knock asks for more than that.
+const KNOCK: &str = r#"{"jsonrpc":"2.0","id":0,"method":"tools/list","params":{}}"#;
+
+/// An upstream's authorization server, and what to ask it for.
+pub struct Authority {
+    pub issuer: String,
+    pub metadata: Value,
+    pub resource: Option<String>,
+    pub scopes: Vec<String>,
+}
+
+/// An upstream with `user_oauth`.
+pub struct Protected<'a> {
+    pub upstream: &'a Upstream,
+    pub config: &'a UserOAuthConfig,
+    endpoint: &'a Endpoint,
+}
+
+impl<'a> Protected<'a> {
+    pub fn of(upstream: &'a Upstream) -> anyhow::Result<Self> {
+        let parts = upstream.config.auth.user_oauth.as_deref().zip(upstream.endpoint.as_ref());
+        let (config, endpoint) = parts.context("it takes no OAuth accounts")?;
+        Ok(Self { upstream, config, endpoint })
+    }
+
+    /// The upstream's own TLS settings hold for its own origin.
+    pub fn client_for(&self, url: &str) -> &'a Client {
+        let is_own = Url::parse(url).is_ok_and(|url| url.origin() == self.endpoint.url.origin());
+        self.endpoint.authority.as_deref().filter(|_| !is_own).unwrap_or(&self.endpoint.client)
+    }
+
+    pub async fn discover(&self) -> anyhow::Result<Authority> {
+        let (config, challenge) = (self.config, self.knock().await?);
+        let described = self.description(&challenge).await?;
+        let (issuer, metadata) = match config
+            .authorization_url
+            .as_ref()
+            .zip(config.token_url.as_ref())
+        {
+            Some((authorization, token)) => {
+                let named = config.issuer.as_ref().map(|issuer| issuer.text.clone());
+                let endpoints = json!({"authorization_endpoint": authorization.as_str(), "token_endpoint": token.as_str()});
+                (named.unwrap_or_else(|| authorization.origin().ascii_serialization()), endpoints)
+            }
+            None => {
+                let named = described["authorization_servers"][0].as_str().map(String::from);
+                let issuer = config.issuer.as_ref().map(|issuer| issuer.text.clone()).or(named);
+                // Before 2025-06-18 a server was its own authorization server.
+                let issuer =
+                    issuer.unwrap_or_else(|| self.endpoint.url.origin().ascii_serialization());
+                let metadata = self.metadata_of(&issuer).await?;
+                (issuer, metadata)
+            }
+        };
+
+        let mut scopes = Vec::new();
+        match &config.scopes {
+            Some(configured) => add_scopes(&mut scopes, configured.iter().map(|scope| &scope.0)),
+            None if !challenge.scopes.is_empty() => scopes = challenge.scopes,
+            None => {
+                let supported = described["scopes_supported"].as_array().into_iter().flatten();
+                add_scopes(&mut scopes, supported.filter_map(Value::as_str));
+            }
+        }
+        let own =
+            described["resource"].as_str().unwrap_or(&self.endpoint.url[..Position::AfterPath]);
+        let resource = Some(config.resource.as_deref().unwrap_or(own)).filter(|it| !it.is_empty());
+        Ok(Authority { issuer, metadata, resource: resource.map(String::from), scopes })
+    }
+
+    /// A request without a token. A server of the oldest transport takes only GET at its URL.
+    async fn knock(&self) -> anyhow::Result<Challenge> {
+        let uri = request::uri(&self.endpoint.url).map_err(|failure| anyhow!("{failure}"))?;
+        for (method, body) in [(Method::POST, KNOCK), (Method::GET, "")] {
+            let sent =
+                self.endpoint.client.send(request::build(self.upstream, method, &uri, body.into()));
+            let response = timeout(PATIENCE, sent).await.context("it does not answer")?;
+            let response = response.context("it cannot be reached")?;
+            if response.status() == StatusCode::UNAUTHORIZED {
+                return Ok(Challenge::read(response.headers()));
+            }
+        }
+        Ok(Challenge::default())
+    }
+
+    /// Its RFC 9728 metadata, or null if it has none.
+    async fn description(&self, challenge: &Challenge) -> anyhow::Result<Value> {
+        let url = &self.endpoint.url;
+        let root = format!("{}/.well-known/oauth-protected-resource", &url[..Position::BeforePath]);
+        let places = match &challenge.resource_metadata {
+            Some(named) => vec![self.checked(named, "resource_metadata")?.to_string()],
+            None => vec![format!("{root}{}", url.path().trim_end_matches('/')), root],
+        };
+        let Some(described) = self.first_of(&places).await? else { return Ok(Value::Null) };
+        // Or the upstream could have the user approve a token that is meant for another server.
+        let named = described["resource"].as_str().unwrap_or_default();
+        ensure!(
+            self.config.resource.is_some()
+                || Url::parse(named).is_ok_and(|named| covers(&named, url)),
+            "its metadata is of the resource `{named:.200}`; if that is right, set user_oauth.resource"
+        );
+        Ok(described)
+    }
+
+    async fn metadata_of(&self, issuer: &str) -> anyhow::Result<Value> {
+        let url = self.checked(issuer, "issuer")?;
+        let (origin, path) = (&url[..Position::BeforePath], url.path().trim_end_matches('/'));
+        let mut places = vec![
+            format!("{origin}/.well-known/oauth-authorization-server{path}"),
+            format!("{origin}/.well-known/openid-configuration{path}"),
+            format!("{origin}{path}/.well-known/openid-configuration"),
+        ];
+        places.dedup();
+        let Some(metadata) = self.first_of(&places).await? else {
+            bail!("{issuer:.200} has no metadata; set user_oauth.authorization_url and token_url");
+        };
+        let named = metadata["issuer"].as_str().unwrap_or_default();
+        ensure!(named == issuer, "the metadata of {issuer:.200} names the issuer `{named:.200}`");
+        ensure!(
+            lists(&metadata["code_challenge_methods_supported"], "S256"),
+            "{issuer:.200} does not say that it supports PKCE with S256"
+        );
+        for key in ["authorization_endpoint", "token_endpoint"] {
+            self.checked(metadata[key].as_str().unwrap_or_default(), key)?;
+        }
+        for key in ["registration_endpoint", "revocation_endpoint"] {
+            metadata[key].as_str().map(|url| self.checked(url, key)).transpose()?;
+        }
+        Ok(metadata)
+    }
+
+    async fn first_of(&self, places: &[String]) -> anyhow::Result<Option<Value>> {
+        for place in places {
+            let asked = self.client_for(place).exchange_json(
+                Request::get(place),
+                Bytes::new(),
+                MAX_DOCUMENT,
+            );
+            let answer = asked.await.map_err(|why| anyhow!("cannot read {place:.200}: {why}"))?;
+            if answer.status() == StatusCode::OK && answer.body().is_object() {
+                return Ok(Some(answer.into_body()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A URL that the upstream chose is https, and leads to this machine only if its own does.
+    fn checked(&self, text: &str, what: &str) -> anyhow::Result<HttpUrl> {
+        let url = HttpUrl::parse(text).map_err(|_| anyhow!("its {what} is no http(s) URL"))?;
+        let is_local = |url: &Url| url.host_str().is_some_and(is_loopback);
+        let may_be_local = is_local(&self.endpoint.url)
+            || self.config.issuer.as_ref().is_some_and(|issuer| is_local(&issuer.url));
+        let is_sound = is_protected(&url) && (may_be_local || !is_local(&url));
+        ensure!(
+            is_sound || url.origin() == self.endpoint.url.origin(),
+            "its {what} at {url:?} is not https, or is on the gateway's own machine"
+        );
+        Ok(url)
+    }
+}
+
+/// Whether a resource is the endpoint, or a folder above it.
+fn covers(resource: &Url, endpoint: &Url) -> bool {
+    let folder = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
+    resource.origin() == endpoint.origin() && folder(endpoint).starts_with(&folder(resource))
+}

@@ -1,0 +1,170 @@
+//! The gateway's client at an upstream's authorization server: configured, described by a document,
+//! or registered once for all users and replicas.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use http::Request;
+use http::header::CONTENT_TYPE;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::discovery::{Authority, MAX_DOCUMENT, Protected};
+use super::{Accounts, digest_of};
+use crate::config::{ClientAuth, is_loopback};
+use crate::identity::Time;
+use crate::net::oauth::{Registration, lists};
+use crate::store::Table;
+use crate::upstream::Upstream;
+
+/// Sealed, by a digest of the issuer and the redirect URI.
+const REGISTRATIONS: Table<String> = Table::new("account_clients");
+/// The issuer at which a configured client was first used.
+const FIRST_ISSUERS: Table<String> = Table::new("account_issuers");
+/// A registration that a user has doubts about is made anew, but not more often than this.
+const TRUSTED_FOR: Duration = Duration::from_mins(10);
+
+#[derive(Deserialize, Serialize)]
+struct Registered {
+    client: Registration,
+    at: i64,
+    expires: Option<i64>,
+}
+
+impl Accounts {
+    /// What the gateway says of itself, in its metadata document.
+    pub fn client_document(&self, upstream: &Upstream) -> Option<Value> {
+        let configured = upstream.config.auth.user_oauth.as_ref()?.client_metadata_url.as_ref();
+        let id = configured
+            .map_or_else(|| self.address("client", &upstream.name), |url| url.to_string());
+        let mut document = self.self_description(upstream, "none");
+        document["client_id"] = id.into();
+        Some(document)
+    }
+
+    /// `is_in_doubt` if a user did not come back from the server, which may have forgotten it.
+    pub(super) async fn client_at(
+        &self,
+        protected: &Protected<'_>,
+        authority: &Authority,
+        is_in_doubt: bool,
+    ) -> anyhow::Result<Registration> {
+        let (config, name, metadata) =
+            (protected.config, &protected.upstream.name, &authority.metadata);
+        if let Some(id) = &config.client_id {
+            self.hold_to_first_issuer(protected, id, &authority.issuer).await?;
+            let offers = |method| lists(&metadata["token_endpoint_auth_methods_supported"], method);
+            let takes_basic = offers("client_secret_basic") || !offers("client_secret_post");
+            let found = if takes_basic { ClientAuth::Basic } else { ClientAuth::Post };
+            return Ok(Registration::new(
+                id,
+                config.client_secret.as_ref(),
+                config.client_auth.unwrap_or(found),
+            ));
+        }
+        let takes_documents = metadata["client_id_metadata_document_supported"] == true;
+        let described = |url: &str| Ok(Registration::new(url, None, ClientAuth::Post));
+        match (&config.client_metadata_url, metadata["registration_endpoint"].as_str()) {
+            (Some(url), _) if takes_documents => described(url.as_str()),
+            // This comes before the gateway's own document, which a server may be unable to reach.
+            (_, Some(url)) => self.registered(protected, authority, url, is_in_doubt).await,
+            _ if takes_documents && self.base.starts_with("https:") => {
+                described(&self.address("client", name))
+            }
+            _ => bail!(
+                "{} lets no client register; register one with the redirect URI {}, and set user_oauth.client_id",
+                authority.issuer,
+                self.address("callback", name)
+            ),
+        }
+    }
+
+    pub(super) async fn forget_client(&self, upstream: &Upstream, issuer: &str) {
+        self.database.take(&REGISTRATIONS, &self.registration_key(upstream, issuer)).await.ok();
+    }
+
+    /// Or an upstream could have the client's secret sent anywhere, by naming another issuer.
+    async fn hold_to_first_issuer(
+        &self,
+        protected: &Protected<'_>,
+        client: &str,
+        issuer: &String,
+    ) -> anyhow::Result<()> {
+        if protected.config.issuer.is_some() || protected.config.token_url.is_some() {
+            return Ok(());
+        }
+        let key = digest_of(&format!("{}/{client}", protected.upstream.name));
+        self.database.add(&FIRST_ISSUERS, &key, issuer, None).await?;
+        let first = self.database.get(&FIRST_ISSUERS, &key).await?.unwrap_or_default();
+        ensure!(
+            first == *issuer,
+            "it names the issuer {issuer:.200}, but its client_id was first used at {first}; set user_oauth.issuer"
+        );
+        Ok(())
+    }
+
+    async fn registered(
+        &self,
+        protected: &Protected<'_>,
+        authority: &Authority,
+        url: &str,
+        is_in_doubt: bool,
+    ) -> anyhow::Result<Registration> {
+        let (upstream, now) = (protected.upstream, Time::now());
+        let key = self.registration_key(upstream, &authority.issuer);
+        let bound_to = ["", "client", &key];
+        let known = self.database.get(&REGISTRATIONS, &key).await?;
+        if let Some(known) = known.and_then(|sealed| self.open::<Registered>(bound_to, &sealed))
+            && known.expires.is_none_or(|expires| now.0 < expires)
+            && (!is_in_doubt || now < Time(known.at).plus(TRUSTED_FOR))
+        {
+            return Ok(known.client);
+        }
+
+        let offered = &authority.metadata["token_endpoint_auth_methods_supported"];
+        let methods = ["client_secret_basic", "client_secret_post", "none"];
+        let method =
+            methods.into_iter().find(|method| lists(offered, method)).unwrap_or(methods[0]);
+        let request = Request::post(url).header(CONTENT_TYPE, "application/json");
+        let body = self.self_description(upstream, method).to_string();
+        let answer =
+            protected.client_for(url).exchange_json(request, body.into(), MAX_DOCUMENT).await;
+        let answer = answer.map_err(|why| anyhow!("cannot register: {why}"))?;
+        let text = |key| answer.body()[key].as_str();
+        let id = text("client_id").filter(|_| answer.status().is_success()).with_context(|| {
+            let why = text("error_description").or(text("error")).unwrap_or_default();
+            format!("the registration was refused: HTTP {}, {why:.200}", answer.status())
+        })?;
+        let method = text("token_endpoint_auth_method").unwrap_or(method);
+        let client = Registration {
+            id: id.into(),
+            secret: text("client_secret").filter(|_| method != "none").map(String::from),
+            auth: if method == "client_secret_post" { ClientAuth::Post } else { ClientAuth::Basic },
+        };
+        let expires = answer.body()["client_secret_expires_at"].as_i64().filter(|at| *at > 0);
+        let registered =
+            Registered { client, at: now.0, expires: expires.map(|at| at.saturating_mul(1000)) };
+        self.database.put(&REGISTRATIONS, &key, &self.seal(bound_to, &registered), None).await?;
+        let details = json!({"upstream": upstream.name, "issuer": authority.issuer, "client": id});
+        self.audit.event("gateway_registered", details);
+        Ok(registered.client)
+    }
+
+    fn registration_key(&self, upstream: &Upstream, issuer: &str) -> String {
+        digest_of(&format!("{issuer} {}", self.address("callback", &upstream.name)))
+    }
+
+    fn self_description(&self, upstream: &Upstream, method: &str) -> Value {
+        let is_local =
+            Url::parse(&self.base).is_ok_and(|url| url.host_str().is_some_and(is_loopback));
+        json!({
+            "client_name": "Tollhouse",
+            "application_type": if is_local { "native" } else { "web" },
+            "redirect_uris": [self.address("callback", &upstream.name)],
+            "grant_types": ["authorization_code", "refresh_token"],
+            "response_types": ["code"],
+            "token_endpoint_auth_method": method,
+        })
+    }
+}

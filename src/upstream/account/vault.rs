@@ -1,0 +1,237 @@
+//! The tokens of connected accounts: sealed in the store, and refreshed when they are due.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::discovery::Protected;
+use super::{Account, Accounts, in_turn};
+use crate::identity::Time;
+use crate::net::oauth::{Issued, Registration, TokenError};
+use crate::store::{Edit, Purpose, Table};
+use crate::upstream::{Failure, Upstream};
+
+/// Sealed, by the id of their account.
+const TOKENS: Table<String> = Table::new("account_tokens");
+const FOR_EVER: Duration = Duration::from_hours(100 * 365 * 24);
+/// A token is refreshed when a fifth of its life is left, and this much at most.
+const MARGIN: Duration = Duration::from_mins(1);
+/// An upstream that turns away every token causes no more refreshes than one in this time.
+const PAUSE: Duration = Duration::from_secs(2);
+/// How long a token that names no expiry is used before the store is read again.
+const LONGEST_USE: Duration = Duration::from_hours(1);
+
+#[derive(Deserialize, Serialize)]
+pub struct Tokens {
+    access_token: String,
+    /// When to refresh it, and when it expires.
+    term: Option<(i64, i64)>,
+    refreshed: Option<i64>,
+    renewal: Option<Renewal>,
+}
+
+/// What it takes to get the next token.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Renewal {
+    pub client: Registration,
+    pub token_url: String,
+    pub revocation_url: Option<String>,
+    pub resource: Option<String>,
+    pub refresh_token: Option<String>,
+}
+
+impl Accounts {
+    /// The token to send, and for how long. `rejected` is one that the upstream has turned away.
+    pub(in crate::upstream) async fn token(
+        self: &Arc<Self>,
+        upstream: &Arc<Upstream>,
+        account: &Arc<Account>,
+        rejected: Option<String>,
+    ) -> Result<(String, Duration), Failure> {
+        let mut tokens = self.read_tokens(upstream, account).await?;
+        if tokens.is_due(rejected.as_deref()) {
+            let is_rejected = rejected.as_ref() == Some(&tokens.access_token);
+            // A refresh outlives its call, or a rotated token would be lost with a cancellation.
+            let (done, refreshed) = oneshot::channel();
+            let (accounts, held, account) = (self.clone(), upstream.clone(), account.clone());
+            upstream.host.finish(async move {
+                let refresh = accounts.refresh(&held, &account, rejected.as_deref());
+                done.send(in_turn(&accounts.database, &account.id, refresh).await).ok();
+            });
+            match refreshed.await.map_err(anyhow::Error::from).flatten().map_err(away).flatten() {
+                Ok(refreshed) => tokens = refreshed,
+                Err(failure) if is_rejected || tokens.remaining().is_zero() => return Err(failure),
+                Err(_) => {}
+            }
+        }
+        match tokens.remaining() {
+            Duration::ZERO => {
+                Err(self.give_up_on(upstream, account, "its token has expired").await)
+            }
+            remaining => Ok((tokens.access_token, remaining)),
+        }
+    }
+
+    pub(super) async fn store_tokens(
+        &self,
+        account: &Account,
+        tokens: &Tokens,
+    ) -> anyhow::Result<()> {
+        self.database.put(&TOKENS, &account.id, &self.seal(account.binding(), tokens), None).await
+    }
+
+    /// With an upstream, the issuer is asked to revoke them (RFC 7009).
+    pub(super) async fn destroy_tokens(
+        &self,
+        account: &Account,
+        upstream: Option<&Arc<Upstream>>,
+    ) -> anyhow::Result<()> {
+        let sealed = self.database.take(&TOKENS, &account.id).await?;
+        let tokens = sealed.and_then(|sealed| self.open::<Tokens>(account.binding(), &sealed));
+        let Some((tokens, upstream)) = tokens.zip(upstream) else { return Ok(()) };
+        let held = upstream.clone();
+        upstream.host.finish(async move { _ = tokens.revoke(&held).await });
+        Ok(())
+    }
+
+    /// Another replica may have had its turn first, so this reads the tokens anew.
+    async fn refresh(
+        &self,
+        upstream: &Upstream,
+        account: &Account,
+        rejected: Option<&str>,
+    ) -> Result<Tokens, Failure> {
+        let mut tokens = self.read_tokens(upstream, account).await?;
+        let due = tokens.renewal.clone().filter(|_| tokens.is_due(rejected));
+        let (Some(mut renewal), Ok(protected)) = (due, Protected::of(upstream)) else {
+            return Ok(tokens);
+        };
+        let old = renewal.refresh_token.take().unwrap_or_default();
+        let form = [("grant_type", "refresh_token"), ("refresh_token", &old)];
+        let mut details = json!({"user": account.user, "upstream": account.upstream});
+        match renewal.request(&protected, &form).await {
+            Ok(issued) => {
+                renewal.refresh_token = issued.refresh_token.clone().or(Some(old));
+                tokens = Tokens::issued(issued, renewal);
+                self.audit.event("account_refreshed", details);
+            }
+            Err(error @ TokenError::Away(_)) => return Err(error.into()),
+            Err(error) => {
+                // Any other refusal may be the operator's to mend, and then the token still works.
+                renewal.refresh_token = Some(old).filter(|_| !error.is("invalid_grant"));
+                tokens.renewal = Some(renewal);
+                details["cause"] = error.to_string().into();
+                self.audit.event("account_refresh_failed", details);
+            }
+        }
+        tokens.refreshed = Some(Time::now().0);
+        let sealed = self.seal(account.binding(), &tokens);
+        let unless_gone = |held: Option<String>| {
+            (held.map_or(Edit::Keep, |_| Edit::Put(sealed.clone(), None)), ())
+        };
+        self.database.update(&TOKENS, &account.id, unless_gone).await.map_err(away)?;
+        Ok(tokens)
+    }
+
+    async fn read_tokens(&self, upstream: &Upstream, account: &Account) -> Result<Tokens, Failure> {
+        let sealed = self.database.get(&TOKENS, &account.id).await.map_err(away)?;
+        match sealed.and_then(|sealed| self.open(account.binding(), &sealed)) {
+            Some(tokens) => Ok(tokens),
+            None => Err(self.give_up_on(upstream, account, "its token cannot be read").await),
+        }
+    }
+
+    pub(super) fn seal(&self, bound_to: [&str; 3], value: &impl Serialize) -> String {
+        let content = json!(value).to_string();
+        self.sealer.seal(
+            Purpose::Account,
+            &bound_to.map(str::as_bytes),
+            FOR_EVER,
+            content.as_bytes(),
+        )
+    }
+
+    pub(super) fn open<T: DeserializeOwned>(&self, bound_to: [&str; 3], sealed: &str) -> Option<T> {
+        let content =
+            self.sealer.open(Purpose::Account, &bound_to.map(str::as_bytes), sealed.as_bytes());
+        serde_json::from_slice(&content?).ok()
+    }
+}
+
+impl Account {
+    /// Whoever can write to the store still cannot give one user's tokens to another user or server.
+    fn binding(&self) -> [&str; 3] {
+        [&self.user, &self.place, &self.id]
+    }
+}
+
+impl Tokens {
+    pub fn pasted(token: &str) -> Self {
+        Self { access_token: token.into(), term: None, refreshed: None, renewal: None }
+    }
+
+    pub fn issued(issued: Issued, renewal: Renewal) -> Self {
+        let now = Time::now();
+        // Some servers say 0 of a token that never expires.
+        let lifetime = issued.lifetime.filter(|lifetime| !lifetime.is_zero());
+        let term = lifetime.map(|all| (now.plus(all - (all / 5).min(MARGIN)).0, now.plus(all).0));
+        Self { access_token: issued.access_token, term, refreshed: None, renewal: Some(renewal) }
+    }
+
+    fn remaining(&self) -> Duration {
+        self.term.map_or(LONGEST_USE, |(_, expires)| Time(expires).remaining().min(LONGEST_USE))
+    }
+
+    fn is_due(&self, rejected: Option<&str>) -> bool {
+        let now = Time::now();
+        let is_old = self.term.is_some_and(|(due, _)| due <= now.0);
+        let has_just_tried = self.refreshed.is_some_and(|at| now < Time(at).plus(PAUSE));
+        self.renewal.as_ref().is_some_and(|renewal| renewal.refresh_token.is_some())
+            && (is_old || rejected == Some(&self.access_token) && !has_just_tried)
+    }
+
+    async fn revoke(&self, upstream: &Upstream) -> Option<()> {
+        let (renewal, protected) = (self.renewal.as_ref()?, Protected::of(upstream).ok()?);
+        let url = renewal.revocation_url.as_ref()?;
+        let form = [("token", &**renewal.refresh_token.as_ref().unwrap_or(&self.access_token))];
+        renewal
+            .client_now(&protected)
+            .post(protected.client_for(url), url, &form)
+            .await
+            .ok()
+            .map(drop)
+    }
+}
+
+impl Renewal {
+    pub async fn request(
+        &self,
+        protected: &Protected<'_>,
+        form: &[(&str, &str)],
+    ) -> Result<Issued, TokenError> {
+        let mut form = form.to_vec();
+        form.extend(self.resource.as_deref().map(|resource| ("resource", resource)));
+        let url = &self.token_url;
+        self.client_now(protected).request_token(protected.client_for(url), url, &form).await
+    }
+
+    /// The secret of a configured client may have been changed since.
+    fn client_now(&self, Protected { config, .. }: &Protected) -> Registration {
+        match config.client_id.as_ref().filter(|id| **id == self.client.id) {
+            Some(id) => Registration::new(
+                id,
+                config.client_secret.as_ref(),
+                config.client_auth.unwrap_or(self.client.auth),
+            ),
+            None => self.client.clone(),
+        }
+    }
+}
+
+fn away(error: anyhow::Error) -> Failure {
+    Failure::unavailable("the token of your account cannot be had").because(format!("{error:#}"))
+}

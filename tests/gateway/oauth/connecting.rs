@@ -1,0 +1,128 @@
+//! The gateway as an upstream's OAuth client: what it believes, and whom it lets connect.
+
+use super::accounts::{Hub, link_in};
+use super::site::Store::Sqlite;
+use super::*;
+
+const PAGE: &str = "/oauth/connect/hub";
+
+#[tokio::test]
+async fn a_link_works_only_for_a_browser_that_is_signed_in_as_its_user() {
+    let hub = Hub::plain(Sqlite).await;
+    let (site, result) = (&hub.site, hub.caller("alice").call("hub__echo", json!({})).await);
+    let link = link_in(&result);
+    assert!(!link.contains("alice"));
+    let page = Browser::of(site, "bob").await.open(site, link).await;
+    assert!(page.status == 403 && !page.text.contains(">Connect<"));
+    assert_eq!(site.event("account_link_refused").await["user"], "bob");
+
+    let mut browser = Browser::default();
+    let page = browser.open(site, link).await;
+    let back = browser.press(site, &page, "Sign in", json!({"key": key_of("alice")})).await;
+    assert_eq!(back.header("location"), link);
+    assert_mentions(&browser.open(site, link).await.text, &[">Connect<"]);
+}
+
+#[tokio::test]
+async fn only_the_user_who_set_out_can_come_back_and_only_once() {
+    let hub = Hub::plain(Sqlite).await;
+    let ((mut alice, redirect), (mut bob, _)) =
+        (hub.set_out("alice", PAGE).await, hub.set_out("bob", PAGE).await);
+    let back = hub.authority.approve(&redirect, "bert", json!({}));
+    assert_eq!(bob.open(&hub.site, &back).await.status, 400);
+    assert_eq!(Browser::default().open(&hub.site, &back).await.status, 400);
+    assert!(hub.authority.requests("/token").is_empty());
+
+    let back = hub.authority.approve(&redirect, "ada", json!({}));
+    assert_eq!(alice.open(&hub.site, &back).await.status, 200);
+    assert_eq!(alice.open(&hub.site, &back).await.status, 400);
+}
+
+#[tokio::test]
+async fn the_code_of_an_answer_from_another_issuer_is_not_redeemed() {
+    let hub = Hub::plain(Sqlite).await;
+    let without_slash = hub.authority.issuer.trim_end_matches('/');
+    for change in
+        [json!({"iss": without_slash}), json!({"iss": null}), json!({"error": "access_denied"})]
+    {
+        let (mut browser, redirect) = hub.set_out("alice", PAGE).await;
+        assert_eq!(
+            browser.open(&hub.site, &hub.authority.approve(&redirect, "ada", change)).await.status,
+            400
+        );
+    }
+    assert!(hub.authority.requests("/token").is_empty());
+    assert_mentions(
+        string(&hub.site.event("account_connect_failed").await["cause"]),
+        &["is not from"],
+    );
+}
+
+#[tokio::test]
+async fn metadata_that_cannot_be_trusted_sends_nobody_anywhere() {
+    let hub = Hub::plain(Sqlite).await;
+    let resource = hub.authority.state().resource.clone();
+    for (metadata, described, cause) in [
+        (json!({"issuer": "https://other.test"}), json!({}), "names the issuer"),
+        (json!({"code_challenge_methods_supported": ["plain"]}), json!({}), "PKCE"),
+        (json!({"authorization_endpoint": "javascript:alert(1)"}), json!({}), "is no http(s) URL"),
+        (
+            json!({"authorization_endpoint": "http://login.test/authorize"}),
+            json!({}),
+            "is not https",
+        ),
+        (json!({"registration_endpoint": null}), json!({}), "set user_oauth.client_id"),
+        (json!({}), json!({"resource": "https://other.test/mcp"}), "is of the resource"),
+    ] {
+        hub.authority.state().metadata = metadata;
+        hub.authority.state().resource = merged(resource.clone(), described);
+        assert_eq!(hub.set_out("alice", PAGE).await.1.status, 400, "{cause}");
+        hub.site.next().logged(cause).await;
+    }
+}
+
+#[tokio::test]
+async fn a_configured_clients_secret_goes_to_no_issuer_but_its_first() {
+    let client =
+        json!({"client_id": "ours", "client_secret": "hush", "scopes": ["repo"], "resource": ""});
+    let hub = Hub::start(Sqlite, Modern, client, json!({})).await;
+    hub.authority.state().metadata =
+        json!({"token_endpoint_auth_methods_supported": ["client_secret_post"]});
+    let asked = hub.connect("alice", "ada").await;
+    assert_eq!(
+        (string(&asked["client_id"]), string(&asked["scope"]), &asked["resource"]),
+        ("ours", "repo", &Value::Null)
+    );
+    assert_eq!(hub.authority.requests("/token")[0]["client_secret"], "hush");
+    assert!(hub.authority.requests("/register").is_empty());
+
+    let other = Authority::start().await;
+    hub.authority.state().resource["authorization_servers"] = json!([other.issuer]);
+    assert_eq!(hub.set_out("bob", PAGE).await.1.status, 400);
+    hub.site.next().logged("was first used at").await;
+}
+
+#[tokio::test]
+async fn a_server_without_registration_is_given_the_gateways_document() {
+    let hub = Hub::plain(Sqlite).await;
+    hub.authority.state().metadata =
+        json!({"registration_endpoint": null, "client_id_metadata_document_supported": true});
+    let asked = hub.connect("alice", "ada").await;
+    let document = Browser::default().open(&hub.site, string(&asked["client_id"])).await.body;
+    assert_eq!(
+        (&document["client_id"], &document["redirect_uris"][0]),
+        (&asked["client_id"], &asked["redirect_uri"])
+    );
+}
+
+#[tokio::test]
+async fn a_server_without_metadata_is_reached_at_configured_endpoints() {
+    let hub = Hub::plain(Sqlite).await;
+    let at = |path| format!("{}{path}", hub.authority.issuer);
+    let oauth = json!({"issuer": at(""), "authorization_url": at("authorize"), "token_url": at("token"), "client_id": "ours"});
+    hub.site
+        .reconfigure(|config| config["upstreams"]["hub"]["auth"]["user_oauth"] = oauth.clone())
+        .await;
+    hub.connect("alice", "ada").await;
+    assert!(hub.authority.requests("/.well-known/openid-configuration").is_empty());
+}
