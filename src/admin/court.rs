@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Snapshot;
-use crate::config::{Config, Mode};
+use crate::config::{Approvers, Config, Mode};
 use crate::identity::Caller;
 use crate::mcp::{Json, Kind, uri};
 use crate::policy::{Facts, Judgement, Policy, Ruling, Step, Target, Verdict};
@@ -34,6 +34,8 @@ pub struct Case {
     pub annotations: Option<Json>,
     pub arguments: Option<Json>,
     pub at: DateTime<Utc>,
+    /// The user's marks at that time.
+    pub marked: Vec<String>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -44,6 +46,9 @@ pub struct Finding {
     /// What is not known, if the decision is `unknown`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<String>,
+    /// The labels that it would give the user, each with its seconds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<(String, u64)>,
     /// What would happen without shadow mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shadow: Option<Box<Finding>>,
@@ -57,6 +62,8 @@ pub enum Decision {
     /// Denied, and not listed either.
     Hidden,
     StepUp,
+    /// Allowed, once its approvers agree.
+    RequireApproval,
     Unknown,
 }
 
@@ -124,6 +131,7 @@ impl Court {
             target,
             arguments: case.arguments.as_ref(),
             now: Some(case.at),
+            marks: Some(&case.marked),
         };
         Ok(then(&facts, is_exposed))
     }
@@ -143,7 +151,7 @@ impl From<&Judgement> for Finding {
 
 impl Finding {
     pub fn without_a_rule(decision: Decision, why: &str) -> Self {
-        Self { decision, rule: None, why: why.into(), needs: None, shadow: None }
+        Self { decision, rule: None, why: why.into(), needs: None, marks: Vec::new(), shadow: None }
     }
 
     fn of(verdict: &Verdict) -> Self {
@@ -153,6 +161,17 @@ impl Finding {
             (Ruling::Allowed, Some((doubtful, lacking))) => {
                 (rule, needs) = (Some(doubtful.clone()), Some(lacking.to_string()));
                 (Decision::Unknown, format!("the rule `{doubtful}` needs {lacking}"))
+            }
+            (Ruling::Allowed, None) if let Some(hold) = verdict.holds().next() => {
+                rule = Some(hold.name.clone());
+                let whose = match hold.approvers.as_ref().map_or(&[][..], Approvers::groups) {
+                    [] => "the caller".into(),
+                    groups => format!("someone in {}", groups.join(" or ")),
+                };
+                (
+                    Decision::RequireApproval,
+                    format!("the rule `{}` holds it for {whose}", hold.name),
+                )
             }
             (Ruling::Allowed, None) if rule.is_none() => {
                 (Decision::Allow, "the policy is in shadow mode".into())
@@ -167,7 +186,9 @@ impl Finding {
                 (Decision::StepUp, format!("the rule `{name}` requires {}", scopes.join(" ")))
             }
         };
-        Self { decision, rule, why, needs, shadow: None }
+        let marks =
+            verdict.marks().map(|(label, period)| (label.clone(), period.as_secs())).collect();
+        Self { decision, rule, why, needs, marks, shadow: None }
     }
 
     /// What to do about a decision that is `unknown`.

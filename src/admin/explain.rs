@@ -32,6 +32,10 @@ pub struct Question {
     /// The time of the request, such as 2026-03-02T09:00:00Z; default: now
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
+    /// A mark that the user has; may be repeated
+    #[arg(long, value_name = "LABEL")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    marked: Vec<String>,
     #[command(flatten)]
     #[serde(default)]
     caller: Persona,
@@ -71,6 +75,7 @@ impl Question {
             target: self.target,
             is_listed: false,
             annotations: None,
+            marked: self.marked,
             arguments: Some(arguments.context(NO_OBJECT)?),
             at: self.at.as_deref().map_or_else(|| Ok(Utc::now()), parse_time)?,
         };

@@ -1,5 +1,7 @@
 //! A record as it is read back. `docs/audit.md` describes each field.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -55,6 +57,19 @@ pub struct Record {
     /// What the policy would have said with its shadow rules enforced, where that differs.
     pub shadow_verdict: Option<Decision>,
     pub shadow_rule: Option<String>,
+
+    /// The user's marks, if a rule tested them.
+    pub marked: Vec<String>,
+    pub marks_set: Vec<String>,
+    /// The rules that held it for approval.
+    pub approval_rules: Vec<String>,
+    pub shadow_approval_rules: Vec<String>,
+    /// The id of the request that was put to a group.
+    pub approval: Option<String>,
+    pub approved_by: Vec<String>,
+    /// How often the masks found each kind.
+    pub masked_arguments: BTreeMap<String, u64>,
+    pub masked_results: BTreeMap<String, u64>,
 
     pub request_bytes: Option<u64>,
     #[serde(skip_serializing)]

@@ -102,6 +102,11 @@ impl Follower<'_> {
                 })?
             }
         };
+        if let Some(catalog) = self.stock.newest_catalog() {
+            catalog.review(&shelf).await;
+        }
+        // The configuration may have been replaced meanwhile.
+        self.stock.newest_catalog().inspect(|catalog| catalog.take_pins());
         if self.link.owner == Owner::Gateway {
             self.record_shared(&shelf, has_changed);
         } else {

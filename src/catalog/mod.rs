@@ -9,7 +9,9 @@ mod health;
 mod listing;
 mod names;
 mod personal;
+mod pins;
 mod resolve;
+mod search;
 mod shelf;
 mod snapshot;
 mod stock;
@@ -24,14 +26,16 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 pub use resolve::Missing;
+pub use search::{CALL_TOOL, SEARCH_TOOLS};
 pub use shelf::{Entry, Shelf};
 pub use snapshot::Snapshot;
 pub use stock::Health;
 pub use uris::UriMap;
-pub use view::{List, Profile, View, Viewer};
+pub use view::{List, Occasion, Profile, View, Viewer};
 
 use self::stock::{Slot, Stock};
 use crate::config::{CatalogConfig, Config};
+use crate::guard::pins::{Pinned, Pins};
 use crate::policy::Policy;
 use crate::store::switches::Switches;
 use crate::upstream::{Pool, Upstream};
@@ -46,6 +50,7 @@ pub struct Catalog {
     pub config: CatalogConfig,
     /// Without one, every caller may use everything.
     pub policy: Option<Policy>,
+    pub pins: Arc<Pins>,
     pool: Arc<Pool>,
     stocks: Vec<Arc<Stock>>,
     has_personal: bool,
@@ -53,6 +58,7 @@ pub struct Catalog {
     /// Also the lock of whoever publishes a snapshot.
     changes: watch::Sender<()>,
     lists: moka::sync::Cache<view::ListKey, Arc<List>>,
+    scopes: moka::sync::Cache<view::ListKey, Arc<search::Scope>>,
     started: Instant,
     is_first: bool,
 }
@@ -63,6 +69,7 @@ impl Catalog {
     pub fn start(
         config: &Config,
         pool: &Arc<Pool>,
+        pins: &Arc<Pins>,
         switches: &Switches,
         earlier: Option<&Self>,
     ) -> anyhow::Result<Arc<Self>> {
@@ -91,19 +98,26 @@ impl Catalog {
             .max_capacity(LIST_CACHE_BYTES)
             .weigher(|_, list: &Arc<List>| u32::try_from(list.size()).unwrap_or(u32::MAX))
             .time_to_idle(config.catalog.refresh.0);
+        let scopes = moka::sync::Cache::builder()
+            .max_capacity(LIST_CACHE_BYTES / 4)
+            .weigher(|_, it: &Arc<search::Scope>| u32::try_from(it.size()).unwrap_or(u32::MAX))
+            .time_to_idle(config.catalog.refresh.0);
         let snapshot = Snapshot::new(
             stocks.iter().map(|stock| stock.slot()),
+            Pinned::new(&config.guard, pins.known()),
             earlier.map(Self::snapshot).as_deref(),
         );
         let catalog = Arc::new(Self {
             config: config.catalog.clone(),
             policy: config.policy.as_ref().map(Policy::new),
+            pins: pins.clone(),
             pool: pool.clone(),
             has_personal: stocks.iter().any(|stock| stock.upstream.is_personal),
             stocks,
             snapshot: ArcSwap::from_pointee(snapshot),
             changes: watch::Sender::new(()),
             lists: lists.build(),
+            scopes: scopes.build(),
             started: Instant::now(),
             is_first: earlier.is_none(),
         });

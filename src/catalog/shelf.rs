@@ -7,6 +7,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use indexmap::IndexMap;
 
 use super::listing::Listing;
+use super::search::Index;
 use super::{UriMap, definition, names};
 use crate::config::Labels;
 use crate::mcp::headers::MirroredParam;
@@ -20,6 +21,8 @@ pub struct Shelf {
     pub listing: Listing,
     pub(super) digest: u64,
     pub(super) hidden: Vec<Hidden>,
+    pub(super) instructions_hash: Option<String>,
+    pub(super) index: OnceLock<Index>,
     racks: [Rack; 4],
 }
 
@@ -68,12 +71,16 @@ pub struct Hidden {
 
 impl Shelf {
     pub(super) fn build(upstream: &Arc<Upstream>, listing: Listing, name_limit: usize) -> Self {
+        let instructions = listing.server.instructions.as_deref().map(Json::from);
+        let instructions_hash = instructions.map(|text| hex::encode(digest(&SHA256, text.bytes())));
         let digest = listing.digest();
         let mut shelf = Self {
             upstream: upstream.clone(),
             listing,
             digest,
             hidden: Vec::new(),
+            instructions_hash,
+            index: OnceLock::new(),
             racks: Default::default(),
         };
         // Tools come last, since their definitions point at resources.

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use super::shelf::Hidden;
 use super::stock::Slot;
 use super::{Entry, Health, Shelf, uris};
+use crate::guard::pins::Pinned;
 use crate::mcp::Kind;
 use crate::upstream::Upstream;
 
@@ -17,6 +18,7 @@ pub struct Snapshot {
     pub(super) prefixes: Arc<Prefixes>,
     /// For each kind, the upstream that an exposed name without a prefix leads to.
     holders: Arc<[Holders; 4]>,
+    pub pinned: Pinned,
     /// Goes up when something other than a shelf may change a merged list.
     pub(super) edition: u64,
 }
@@ -31,7 +33,11 @@ pub struct Prefixes {
 
 impl Snapshot {
     /// Names without a prefix stay with the upstreams that held them `earlier`.
-    pub(super) fn new(slots: impl Iterator<Item = Arc<Slot>>, earlier: Option<&Self>) -> Self {
+    pub(super) fn new(
+        slots: impl Iterator<Item = Arc<Slot>>,
+        pinned: Pinned,
+        earlier: Option<&Self>,
+    ) -> Self {
         let slots: IndexMap<_, _> = slots.map(|slot| (slot.upstream.name.clone(), slot)).collect();
         let prefixed = || {
             slots
@@ -46,7 +52,8 @@ impl Snapshot {
             of_uris: prefixed().map(|upstream| (upstream.prefix.in_uri(), upstream)).collect(),
         };
         let holders = earlier.map(|earlier| earlier.holders.clone()).unwrap_or_default();
-        let mut snapshot = Self { slots, prefixes: Arc::new(prefixes), holders, edition: 0 };
+        let mut snapshot =
+            Self { slots, prefixes: Arc::new(prefixes), holders, pinned, edition: 0 };
         snapshot.settle_names(false);
         snapshot
     }

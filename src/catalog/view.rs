@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
+use super::search::{CALL_TOOL, DEFINITIONS, SEARCH_TOOLS};
 use super::{Catalog, Entry, Shelf, Snapshot, UriMap};
 use crate::config::ProfileConfig;
 use crate::mcp::{Era, Json, Kind, uri};
@@ -35,6 +36,14 @@ pub struct View<'a> {
     caller_kind: OnceLock<CallerKind>,
 }
 
+/// What is known of a request beyond its caller and target.
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    pub arguments: Option<&'a Json>,
+    pub now: Option<DateTime<Utc>>,
+    pub marks: Option<&'a [String]>,
+}
+
 /// One kind of entry from every upstream, ready to send.
 pub struct List {
     pub entries: Vec<Arc<Entry>>,
@@ -52,6 +61,7 @@ pub(super) struct ListKey {
     caller_kind: Option<CallerKind>,
     kind: Kind,
     is_modern: bool,
+    is_for_search: bool,
     shelves: Vec<Option<u64>>,
     edition: u64,
 }
@@ -61,32 +71,41 @@ impl<'a> View<'a> {
         Self { catalog, viewer, snapshot: catalog.snapshot.load(), caller_kind: OnceLock::new() }
     }
 
+    /// All that the viewer can use.
     pub fn list(&self, kind: Kind, era: Era) -> Arc<List> {
+        self.catalog.lists.get_with(self.key(kind, era), || Arc::new(self.merge(kind, era, false)))
+    }
+
+    /// What a client is sent: the same, unless it is to search for tools.
+    pub fn offer(&self, kind: Kind, era: Era) -> Arc<List> {
+        let is_for_search = kind == Kind::Tool && self.viewer.profile.config.searches();
+        let key = ListKey { is_for_search, ..self.key(kind, era) };
+        self.catalog.lists.get_with(key, || Arc::new(self.merge(kind, era, is_for_search)))
+    }
+
+    pub(super) fn key(&self, kind: Kind, era: Era) -> ListKey {
         let shelves = self.snapshot.upstreams().map(|upstream| {
             let digest = self.shelf(upstream).map(|shelf| shelf.digest);
             digest.or_else(|| self.is_invited_to(upstream).then_some(0))
         });
-        let key = ListKey {
+        ListKey {
             profile: self.viewer.profile.name.clone(),
             caller_kind: self.catalog.policy.as_ref().map(|policy| self.caller_kind(policy)),
             kind,
             is_modern: era == Era::Modern,
             shelves: shelves.collect(),
             edition: self.snapshot.edition,
-        };
-        self.catalog.lists.get_with(key, || Arc::new(self.merge(kind, era)))
+            is_for_search: false,
+        }
     }
 
     /// Each upstream's instructions under its name, for those that the viewer can use.
     pub fn instructions(&self) -> Option<String> {
         let section = |shelf: &Arc<Shelf>| {
-            let text = shelf
-                .listing
-                .server
-                .instructions
-                .as_deref()
-                .map(str::trim)
-                .filter(|text| !text.is_empty())?;
+            let text =
+                shelf.listing.server.instructions.as_deref().map(str::trim).filter(|text| {
+                    !text.is_empty() && !self.snapshot.withholds_instructions(shelf)
+                })?;
             let mut entries = Kind::ALL.into_iter().flat_map(|kind| shelf.entries(kind));
             entries
                 .any(|entry| self.shows(entry) && self.snapshot.disabled(entry).is_none())
@@ -128,7 +147,22 @@ impl<'a> View<'a> {
         })
     }
 
-    /// An app's `ui://` resource that no rule speaks of is judged as the tool that shows it.
+    /// Whether the read of `asked` may bring another resource along. That must not be a way
+    /// around an approval or a mark, so each such rule of the other must have covered the read.
+    pub fn may_come_with(&self, asked: &Entry, uri: &str) -> bool {
+        let other = self.by_target(Kind::Resource, &format!("{}/{uri}", asked.upstream.name));
+        other.is_some_and(|other| {
+            self.catalog.policy.as_ref().is_none_or(|policy| {
+                let [asked, other] =
+                    [asked, &other].map(|it| self.judge(policy, it, None, Some(Utc::now())));
+                let is_covered = |rule| asked.guards.iter().any(|it| Arc::ptr_eq(it, rule));
+                other.verdict.is_allowed()
+                    && other.guards.iter().filter(|it| it.is_enforced()).all(is_covered)
+            })
+        })
+    }
+
+    /// Without the user's marks, which are taken in their favour.
     pub fn judge(
         &self,
         policy: &Policy,
@@ -136,23 +170,48 @@ impl<'a> View<'a> {
         arguments: Option<&Json>,
         now: Option<DateTime<Utc>>,
     ) -> Judgement {
+        self.judge_on(policy, entry, Occasion { arguments, now, marks: None })
+    }
+
+    /// An app's `ui://` resource that no rule speaks of is judged as the tool that shows it.
+    pub fn judge_on(&self, policy: &Policy, entry: &Entry, occasion: Occasion) -> Judgement {
         let is_unlisted = entry.kind == Kind::Resource && entry.exposed.is_empty();
-        if let Some(local) = is_unlisted.then(|| uri::without_file_host(entry.original())).flatten()
-        {
-            let local = Entry::unlisted(&entry.upstream, entry.kind, &local);
-            let judgement = self.judge(policy, &local, arguments, now);
-            if judgement.verdict.ruling == Ruling::Denied && judgement.verdict.rule.is_some() {
-                return judgement;
+        let local = is_unlisted.then(|| uri::without_file_host(entry.original())).flatten();
+        let local = local.map(|uri| Entry::unlisted(&entry.upstream, entry.kind, &uri));
+        let local = match local.map(|local| self.judge_on(policy, &local, occasion)) {
+            Some(local)
+                if local.verdict.ruling == Ruling::Denied && local.verdict.rule.is_some() =>
+            {
+                return local;
             }
-        }
+            local => local,
+        };
+        let Occasion { arguments, now, marks } = occasion;
         let about = Facts::about(&self.viewer.party.caller, entry.as_target());
-        let judgement = policy.judge(self.caller_kind(policy), &Facts { arguments, now, ..about });
+        let facts = Facts { arguments, now, marks, ..about };
+        let mut judgement = policy.judge(self.caller_kind(policy), &facts);
+        if let Some(local) = local {
+            judgement.verdict.add_duties(&local.verdict.duties);
+            judgement.guards.extend(local.guards);
+        }
         let is_open =
             judgement.verdict.ruling == Ruling::Denied && judgement.verdict.rule.is_none();
-        match is_open.then(|| self.shown_tool_of(entry)).flatten() {
-            Some(tool) => self.judge(policy, tool, None, now),
-            None => judgement,
-        }
+        let Some(tool) = is_open.then(|| self.shown_tool_of(entry)).flatten() else {
+            return judgement;
+        };
+        // To show a tool is not to run it, so only the resource's own duties remain.
+        let mut of_tool = self.judge_on(policy, tool, Occasion { arguments: None, ..occasion });
+        of_tool.verdict.duties = judgement.verdict.duties;
+        of_tool.guards.extend(judgement.guards);
+        of_tool
+    }
+
+    /// Whether the entry is in the viewer's list.
+    pub(super) fn lists(&self, entry: &Arc<Entry>) -> bool {
+        self.by_exposed(entry.kind, &entry.exposed).is_some_and(|held| Arc::ptr_eq(held, entry))
+            && self.shows(entry)
+            && self.snapshot.disabled(entry).is_none()
+            && !self.snapshot.withholds(entry)
     }
 
     /// Whether the endpoint has this entry, whatever the policy says.
@@ -186,25 +245,22 @@ impl<'a> View<'a> {
         self.snapshot.upstreams().filter_map(|upstream| self.shelf(upstream))
     }
 
-    fn merge(&self, kind: Kind, era: Era) -> List {
-        let holds_its_name = |entry: &Arc<Entry>| {
-            self.by_exposed(kind, &entry.exposed).is_some_and(|held| Arc::ptr_eq(held, entry))
+    fn merge(&self, kind: Kind, era: Era, is_for_search: bool) -> List {
+        let is_core = |entry: &Entry| {
+            self.viewer.profile.config.core.matches(&entry.target)
+                && ![SEARCH_TOOLS, CALL_TOOL].contains(&&*entry.exposed)
         };
         let entries = self.shelves().flat_map(|shelf| shelf.entries(kind));
-        let mut entries: Vec<_> = entries
-            .filter(|entry| {
-                holds_its_name(entry)
-                    && self.shows(entry)
-                    && self.snapshot.disabled(entry).is_none()
-            })
-            .cloned()
-            .collect();
+        let entries =
+            entries.filter(|entry| (!is_for_search || is_core(entry)) && self.lists(entry));
+        let mut entries: Vec<_> = entries.cloned().collect();
         if kind == Kind::Tool {
             entries.extend(self.invitations().map(|(upstream, name, definition)| {
                 Arc::new(Entry::own_tool(upstream, "connect_account", &name, definition))
             }));
         }
-        let json = Json::array(entries.iter().map(|entry| entry.definition(era)));
+        let own = DEFINITIONS.iter().filter(|_| is_for_search);
+        let json = Json::array(own.chain(entries.iter().map(|entry| entry.definition(era))));
         let mut hasher = DefaultHasher::new();
         json.hash(&mut hasher);
 

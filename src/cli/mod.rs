@@ -1,9 +1,11 @@
 //! The command line. Each command has a file, and wires the other folders together.
 
+mod approvals;
 mod audit;
 mod check;
 mod key;
 mod output;
+mod pins;
 mod policy;
 mod reload;
 mod serve;
@@ -49,6 +51,10 @@ enum Command {
     Audit(audit::Audit),
     /// Back the store up, restore it, or move it into a cluster
     Store(store::Store),
+    /// Review and approve changes to what the upstreams list
+    Pins(pins::Pins),
+    /// List, approve and deny the calls that wait for a person
+    Approvals(approvals::Approvals),
     /// Print the JSON Schema of the configuration
     Schema,
     /// Print a shell's completion script
@@ -82,6 +88,8 @@ pub fn run() -> ExitCode {
         Command::Policy(policy) => policy.run(),
         Command::Audit(audit) => audit.run(),
         Command::Store(store) => store.run(),
+        Command::Pins(pins) => pins.run(),
+        Command::Approvals(approvals) => approvals.run(),
         Command::Schema => {
             output::json(&schemars::schema_for!(Config));
             Ok(())

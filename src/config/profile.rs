@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Globs;
+use super::file::Findings;
+use super::{Config, Globs};
 use crate::mcp::Kind;
 
 /// A narrower endpoint. It never grants anything.
@@ -20,6 +21,20 @@ pub struct ProfileConfig {
     pub resources: Option<Globs>,
     /// Forward unknown methods and experimental capabilities to the profile's one upstream.
     pub passthrough: bool,
+    pub catalog: CatalogMode,
+    /// With `catalog: search`, the tools that are listed all the same, as globs over targets.
+    pub core: Globs,
+}
+
+/// How an endpoint offers its tools.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CatalogMode {
+    /// All are listed.
+    #[default]
+    Full,
+    /// Only `search_tools`, `call_tool` and those in `core` are listed.
+    Search,
 }
 
 impl ProfileConfig {
@@ -42,6 +57,21 @@ impl ProfileConfig {
 
     pub fn passes_through_to(&self) -> Option<&str> {
         self.upstreams.as_ref().filter(|_| self.passthrough)?.first().map(String::as_str)
+    }
+
+    pub fn searches(&self) -> bool {
+        self.catalog == CatalogMode::Search
+    }
+
+    pub(super) fn check_core(&self, config: &Config, name: &str, findings: &mut Findings) {
+        let at = ["profiles", name, "core"];
+        if !self.core.is_empty() && !self.searches() {
+            findings.error(&at, "a full catalog lists every tool", "add `catalog: search`");
+        }
+        for glob in self.core.iter().filter(|glob| !config.may_have_target(glob)) {
+            let message = format!("`{glob}` matches no target of any upstream");
+            findings.warn(&at, message, "a target is written upstream/original-name");
+        }
     }
 
     fn names(&self, upstream: &str) -> bool {

@@ -1,43 +1,78 @@
 //! Puts a request to the policy, and words its refusal.
 
+use std::sync::Arc;
+
 use chrono::Utc;
 
+use super::hold::Hold;
 use super::outcome::Refusal;
 use super::record::Record;
 use super::subject::Subject;
 use super::{Client, Gateway, Stop};
-use crate::catalog::Entry;
+use crate::catalog::{Entry, Occasion};
+use crate::guard::marks;
 use crate::mcp::{Era, Json, Method, Object};
-use crate::policy::{Fault, Invalid, Ruling, Verdict};
+use crate::policy::{Fault, Invalid, Rule, Ruling, Verdict};
 
 impl Gateway {
-    pub(super) fn authorise(
+    /// Returns the rules that hold the request for approval, or mark its user.
+    pub(super) async fn authorise(
         &self,
         client: &Client,
         subject: &Subject,
         method: &Method,
         arguments: Option<&Json>,
-        record: &mut Record,
-    ) -> Result<(), Stop> {
-        let Some(policy) = &self.catalog.policy else { return Ok(()) };
-        let (entry, view) = (&subject.entry, self.catalog.view(&client.viewer));
-        let judgement = view.judge(policy, entry, arguments, Some(Utc::now()));
-        let verdict = judgement.verdict;
+        record: &mut Record<'_>,
+    ) -> Result<Vec<Arc<Rule>>, Stop> {
+        let Some(policy) = &self.catalog.policy else { return Ok(Vec::new()) };
+        let (entry, mut held) = (&subject.entry, None);
+        let judgement = loop {
+            let occasion = Occasion { arguments, now: Some(Utc::now()), marks: held.as_deref() };
+            let judgement = self.catalog.view(&client.viewer).judge_on(policy, entry, occasion);
+            if held.is_some() || judgement.is_hidden || !judgement.tests_marks() {
+                break judgement;
+            }
+            drop(judgement);
+            let read = Box::pin(marks::of(&self.database, &client.viewer.party.caller.id)).await;
+            held = Some(read.map_err(|_| Stop::store_away())?);
+        };
+        held.into_iter().for_each(|held| record.notes().marked = held);
+
+        let mut verdict = judgement.verdict;
         record.judged(verdict.is_allowed(), verdict.rule_name());
-        if let Some(shadow) = judgement.shadow.filter(|it| it.is_allowed() != verdict.is_allowed())
-        {
-            record.shadowed(shadow.is_allowed(), shadow.rule_name());
-        }
+        judgement.shadow.iter().for_each(|shadow| record.shadowed(&verdict, shadow));
         if judgement.is_hidden {
             return Err(Stop::unknown(entry.kind, &subject.asked.as_str().unwrap_or_default()));
         }
+        let duties = std::mem::take(&mut verdict.duties);
         enforce(verdict)?;
         match arguments {
             Some(arguments) if policy.validates_arguments && *method == Method::CallTool => {
-                validate(entry, arguments)
+                validate(entry, arguments).map(|()| duties)
             }
-            _ => Ok(()),
+            _ => Ok(duties),
         }
+    }
+
+    /// Marks the user and uses up the approvals, for a request that nothing else stops. The marks
+    /// are in the store before any data can come back.
+    pub(super) async fn discharge(
+        &self,
+        client: &Client,
+        duties: &[Arc<Rule>],
+        hold: Option<&Hold>,
+        record: &mut Record<'_>,
+    ) -> Result<(), Stop> {
+        if let Some(hold) = hold {
+            self.spend(hold).await?;
+        }
+        let labels: Vec<_> = duties.iter().filter_map(|rule| rule.mark.clone()).collect();
+        if !labels.is_empty() {
+            let set = marks::set(&self.database, &client.viewer.party.caller.id, &labels).await;
+            set.map_err(|_| Stop::store_away())?;
+            record.notes().marks_set = labels.into_iter().map(|(label, _)| label).collect();
+        }
+        Ok(())
     }
 
     /// Whether a subscription that was allowed once still is.

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::measure::Holding;
+use super::screen::screen_update;
 use super::subject::Subject;
 use super::{Client, Gateway, Stop};
 use crate::identity::Caller;
@@ -103,9 +104,11 @@ impl Gateway {
         let (events, catalog, viewer) =
             (events.clone(), self.catalog.clone(), client.viewer.clone());
         let askable = client.askable_by(&upstream);
+        let masks = self.masks.clone();
         link.watch(topic, &party.caller.id, move |notice| {
-            if let Some(notice) = subject.expose_update(&catalog.view(&viewer), askable, notice) {
-                events.offer(Event::Notice(notice));
+            let notice = subject.expose_update(&catalog.view(&viewer), askable, notice);
+            if let Some(event) = notice.and_then(|it| screen_update(&masks, &subject.entry, it)) {
+                events.offer(event);
             }
         })
     }
@@ -228,7 +231,7 @@ impl Listening {
         let viewer = self.client.lock().viewer.clone();
         let view = gateway.catalog.view(&viewer);
         Kind::ALL.map(|kind| {
-            if interest.kinds.contains(&kind) { view.list(kind, interest.era).digest } else { 0 }
+            if interest.kinds.contains(&kind) { view.offer(kind, interest.era).digest } else { 0 }
         })
     }
 

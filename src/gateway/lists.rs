@@ -39,7 +39,7 @@ impl Gateway {
 
     pub async fn list(&self, client: &Client, kind: Kind, era: Era, params: &Object) -> Outcome {
         METRICS.listed(kind);
-        let list = self.catalog.settled_view(&client.viewer).await.list(kind, era);
+        let list = self.catalog.settled_view(&client.viewer).await.offer(kind, era);
         let bound_to =
             [client.user(), client.viewer.profile.name.as_bytes(), kind.list_key().as_bytes()];
         let start = match params.get("cursor").filter(|cursor| !cursor.is_null()) {
@@ -56,10 +56,9 @@ impl Gateway {
         };
 
         let count = list.entries.len();
-        let end = self
-            .catalog
-            .config
-            .page_size
+        // The list that stands in for a large catalog is short, and always one page.
+        let is_paged = kind != Kind::Tool || !client.viewer.profile.config.searches();
+        let end = (self.catalog.config.page_size.filter(|_| is_paged))
             .map_or(count, |size| count.min(start.saturating_add(size.get())));
         let page = &list.entries[start..end];
         let entries = if page.len() == count {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -24,6 +24,8 @@ pub(super) struct Measure<'a> {
     pub method: &'a Method,
     pub started: Instant,
     pub wait: Wait,
+    /// The wait for approvers.
+    pub held: Wait,
     pub outcome: &'static str,
     pub reason: Option<&'static str>,
     pub error_code: Option<i64>,
@@ -51,8 +53,8 @@ impl Measure<'_> {
         let tool = tool.map(|tool| &**tool.series.get_or_init(|| series.tool(tool.original())));
 
         let now = Instant::now();
-        let waited = self.wait.began.map(|began| self.wait.ended.unwrap_or(now) - began);
-        let own = (now - self.started).saturating_sub(waited.unwrap_or_default());
+        let (waited, held) = (self.wait.length(now), self.held.length(now).unwrap_or_default());
+        let own = (now - self.started).saturating_sub(waited.unwrap_or_default() + held);
         series.took(self.method, own, waited);
         match self.outcome {
             "refused" => series.refused(self.reason(), self.rule.unwrap_or_default()),
@@ -79,6 +81,10 @@ impl Wait {
 
     pub fn end(&mut self) {
         self.ended = Some(Instant::now());
+    }
+
+    fn length(self, now: Instant) -> Option<Duration> {
+        self.began.map(|began| self.ended.unwrap_or(now) - began)
     }
 }
 

@@ -4,7 +4,9 @@
 
 mod authorise;
 mod call_log;
+mod consent;
 mod forward;
+mod hold;
 mod in_flight;
 mod input;
 mod limit;
@@ -12,11 +14,15 @@ mod listening;
 mod lists;
 mod measure;
 mod membership;
+mod notes;
 mod outcome;
 mod parking;
 mod parking_peers;
 mod path;
+mod pins;
 mod record;
+mod screen;
+mod search;
 mod subject;
 mod switches;
 mod tasks;
@@ -36,6 +42,9 @@ pub use trace::Trace;
 use crate::audit::Audit;
 use crate::catalog::{Catalog, Profile, Viewer};
 use crate::config::{Config, Current};
+use crate::guard::Masks;
+use crate::guard::approvals::Webhook;
+use crate::guard::pins::Pins;
 use crate::limits::Limits;
 use crate::mcp::{Capabilities, Features, Json};
 use crate::store::switches::Switches;
@@ -61,6 +70,8 @@ pub struct Gateway {
     /// How the audit log names the configuration.
     pub config_hash: Option<String>,
     limits: Limits,
+    masks: Arc<Masks>,
+    webhook: Option<Arc<Webhook>>,
     profiles: HashMap<Arc<str>, Arc<Profile>>,
     /// The headers that some upstream has in its `pass_headers`.
     passed: Vec<HeaderName>,
@@ -105,16 +116,22 @@ impl Gateway {
         let cluster = Cluster::on(&database, &sealer).filter(|_| matches!(role, Role::Serve));
         let pool = Pool::new(Host::new(
             config.bounds.clone(),
-            state,
+            state.clone(),
             Asserter::new(&config, &keys)?,
             cluster,
         ));
         membership::meet_peers(&pool.host).await;
-        let catalog = Catalog::start(&config, &pool, &switches, None)?;
         let audit = match role {
             Role::Serve => Audit::open(&config, &keys)?,
             Role::Survey => Audit::off(),
         };
+        let pins = Pins::new(
+            database.clone(),
+            audit.clone(),
+            matches!(role, Role::Serve).then_some(&state),
+        );
+        let webhook = webhook_of(&config)?;
+        let catalog = Catalog::start(&config, &pool, &pins, &switches, None)?;
         let (limits, bookkeeping) = Limits::new(&config, &database);
         let gateway = Arc::new(Self {
             current: Current::default(),
@@ -126,6 +143,8 @@ impl Gateway {
             config_hash: audit.log().map(|log| log.hash_of(&config)),
             profiles: profiles_of(&config),
             passed: passed_headers_of(&config),
+            masks: Arc::new(Masks::new(&config.guard)),
+            webhook,
             pool,
             database,
             audit,
@@ -138,6 +157,7 @@ impl Gateway {
         gateway.host.spawn(gateway.database.clone().follow());
         if let Role::Serve = role {
             gateway.host.spawn(bookkeeping);
+            gateway.host.spawn(pins::follow(gateway.current.clone()));
             gateway.host.spawn(membership::keep(gateway.database.clone(), gateway.audit.clone()));
         }
         gateway
@@ -148,13 +168,16 @@ impl Gateway {
 
     /// Takes a new configuration into use. If it fails, nothing has changed.
     pub async fn successor(&self, config: Arc<Config>) -> anyhow::Result<Arc<Self>> {
+        let (pins, webhook) = (&self.catalog.pins, webhook_of(&config)?);
         let switches = self.switches.lock();
         let next = Arc::new(Self {
-            catalog: Catalog::start(&config, &self.pool, &switches, Some(&self.catalog))?,
+            catalog: Catalog::start(&config, &self.pool, pins, &switches, Some(&self.catalog))?,
             config_hash: self.audit.log().map(|log| log.hash_of(&config)),
             limits: self.limits.successor(&config),
             profiles: profiles_of(&config),
             passed: passed_headers_of(&config),
+            masks: Arc::new(Masks::new(&config.guard)),
+            webhook,
             config,
             ..self.clone()
         });
@@ -224,6 +247,10 @@ fn profiles_of(config: &Config) -> HashMap<Arc<str>, Arc<Profile>> {
         .chain([Profile::default()])
         .map(|profile| (profile.name.clone(), Arc::new(profile)))
         .collect()
+}
+
+fn webhook_of(config: &Config) -> anyhow::Result<Option<Arc<Webhook>>> {
+    config.guard.approvals.webhook.as_ref().map(|it| Webhook::new(it).map(Arc::new)).transpose()
 }
 
 fn passed_headers_of(config: &Config) -> Vec<HeaderName> {

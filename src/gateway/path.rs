@@ -5,6 +5,7 @@ use http::HeaderMap;
 use super::authorise::arguments_of;
 use super::input::Round;
 use super::record::Record;
+use super::search::{Errand, malformed_call};
 use super::{Client, Gateway, Listening, Outcome, Stop};
 use crate::mcp::{Method, Object};
 use crate::upstream::{Call, Events};
@@ -18,30 +19,70 @@ impl Gateway {
         mirror: Option<&HeaderMap>,
         events: &Events,
     ) -> Outcome {
+        let errand = Errand::of(client, &mut call);
+        let mut arguments = arguments_of(&call.method, &call.params);
         let mut record = Record::new(self, client, &call.method, &call.params, &call.meta);
+        record.with_arguments(arguments.clone());
         let path = async {
+            let mirror = match errand {
+                Errand::Plain => mirror,
+                // Its client was never listed the tool, and cannot know what headers that wants.
+                Errand::Unwrapped => None,
+                Errand::Malformed => return Err(malformed_call()),
+                Errand::Search => {
+                    return Box::pin(self.search(client, arguments, &mut record)).await;
+                }
+            };
             let subject = self.resolve(client, &call.method, &call.params).await?;
-            record.about(&subject.entry);
+            let entry = &subject.entry;
+            record.about(entry);
 
-            let arguments = arguments_of(&call.method, &call.params);
-            self.authorise(client, &subject, &call.method, arguments.as_ref(), &mut record)?;
-            self.check_switch(&subject.entry)?;
+            let screened = self.screen_arguments(entry, &mut arguments, &mut record);
+            let arguments = arguments.as_ref();
+            let duties =
+                self.authorise(client, &subject, &call.method, arguments, &mut record).await?;
+            self.check_switch(entry)?;
+            self.check_pin(&subject)?;
             subject.check_mirror(&call, mirror)?;
-            let round = self.open_round(client, &subject.entry, &mut call)?;
+            screened.apply(&mut call, arguments)?;
+
+            let mut hold = self.hold(client, &subject, &duties, arguments, &mut call)?;
+            let round = self.open_round(client, entry, &mut call)?;
             if !matches!(round, Round::First) {
                 record.later_round();
             }
+            if let Some(hold) = &mut hold {
+                let approve =
+                    Box::pin(self.approve(client, &subject, hold, &round, events, &mut record));
+                if let Some(question) = approve.await? {
+                    return Ok(question);
+                }
+            }
 
-            let permit = self.limit(client, &subject, arguments.as_ref(), &round).await?;
+            let permit = self.limit(client, &subject, arguments, &round).await?;
+            if !duties.is_empty() {
+                let discharge =
+                    Box::pin(self.discharge(client, &duties, hold.as_deref(), &mut record));
+                discharge.await.inspect_err(|_| permit.refund())?;
+            }
             record.write().await.inspect_err(|_| permit.refund())?;
 
             let method = call.method.clone();
             subject.address(&mut call);
             record.wait.begin();
-            let outcome = self.forward(client, &subject.entry, call, round, &permit, events).await;
+            let outcome = if let Some(inner) = self.events_to_screen(entry) {
+                let forward = Box::pin(self.forward(client, entry, call, round, &permit, &inner));
+                Box::pin(self.screen_events(entry, forward, &inner, events, &mut record)).await
+            } else {
+                self.forward(client, entry, call, round, &permit, events).await
+            };
             record.wait.end();
             self.settle(permit, &outcome).await;
-            self.expose(client, &subject, &method, outcome)
+            if hold.is_some() {
+                Box::pin(self.allow_next_round(&outcome)).await;
+            }
+            let outcome = self.expose(client, &subject, &method, outcome);
+            self.screen_outcome(entry, outcome, &mut record)
         };
         let outcome = path.await;
         record.end(outcome.as_ref());
@@ -62,7 +103,7 @@ impl Gateway {
         let path = async {
             let subject = self.resolve(client, method, params).await?;
             record.about(&subject.entry);
-            self.authorise(client, &subject, method, None, &mut record)?;
+            self.authorise(client, &subject, method, None, &mut record).await?;
             self.check_switch(&subject.entry)?;
             listening.check_room(self, &subject.asked)?;
             let permit = self.limit(client, &subject, None, &Round::First).await?;

@@ -6,16 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use super::authorise::arguments_of;
 use super::call_log::StoppedCall;
 use super::in_flight::{InFlight, Listed, Underway};
 use super::measure::{Measure, Wait};
+use super::notes::Notes;
 use super::outcome::Refusal;
 use super::{Answers, Client, Gateway, Stop};
 use crate::audit::{Decision, Draft, Log};
 use crate::catalog::Entry;
-use crate::mask;
+use crate::mask::{self, Sieve};
 use crate::mcp::{Json, Kind, Method, Object, TraceId};
+use crate::policy;
 use crate::store::random;
 use crate::telemetry::METRICS;
 
@@ -45,6 +46,7 @@ pub(super) struct Record<'a> {
     is_later_round: bool,
     verdict: Option<Verdict>,
     shadow: Option<Verdict>,
+    notes: Option<Box<Notes>>,
     is_admitted: bool,
     /// Until it is set, the request counts as cancelled.
     ending: Option<Ending>,
@@ -89,14 +91,29 @@ impl<'a> Record<'a> {
             wait: Wait::default(),
             method: method.clone(),
             asked: params.get("name").or_else(|| params.get("uri")).cloned(),
-            arguments: arguments_of(method, params),
+            arguments: None,
             request_bytes: length_of(params),
             entry: None,
             is_later_round: false,
             verdict: None,
             shadow: None,
+            notes: None,
             is_admitted: false,
             ending: None,
+        }
+    }
+
+    pub fn with_arguments(&mut self, arguments: Option<Json>) {
+        self.arguments = arguments;
+    }
+
+    pub fn notes(&mut self) -> &mut Notes {
+        self.notes.get_or_insert_default()
+    }
+
+    pub fn masked_results(&mut self, sieve: &Sieve) {
+        if !sieve.found.is_empty() {
+            self.notes().masked_results.count(sieve);
         }
     }
 
@@ -114,12 +131,17 @@ impl<'a> Record<'a> {
         self.verdict = Some(Verdict { decision: Decision::of(is_allowed), rule });
     }
 
-    /// What the verdict would have been with the rules in shadow mode enforced, where that differs.
-    pub fn shadowed(&mut self, is_allowed: bool, rule: Option<Arc<str>>) {
-        METRICS
-            .calls
-            .shadowed(rule.as_deref().unwrap_or_default(), Decision::of(is_allowed).name());
-        self.shadow = Some(Verdict { decision: Decision::of(is_allowed), rule });
+    /// Notes how the verdict would have differed with the rules in shadow mode enforced.
+    pub fn shadowed(&mut self, verdict: &policy::Verdict, shadow: &policy::Verdict) {
+        if shadow.is_allowed() != verdict.is_allowed() {
+            let (decision, rule) = (Decision::of(shadow.is_allowed()), shadow.rule_name());
+            METRICS.calls.shadowed(rule.as_deref().unwrap_or_default(), decision.name());
+            self.shadow = Some(Verdict { decision, rule });
+        }
+        for rule in shadow.holds().filter(|rule| verdict.holds().all(|it| it.name != rule.name)) {
+            METRICS.calls.shadowed(&rule.name, "require_approval");
+            self.notes().shadow_approval_rules.push(rule.name.to_string());
+        }
     }
 
     /// Resolves once the request is on record. Only then may it go upstream.
@@ -158,6 +180,7 @@ impl<'a> Record<'a> {
             method: &self.method,
             started: self.started,
             wait: self.wait,
+            held: self.notes.as_ref().map(|notes| notes.wait).unwrap_or_default(),
             outcome: ending.map_or("cancelled", |ending| ending.outcome),
             reason: ending.and_then(|ending| ending.reason),
             error_code: ending.and_then(|ending| ending.error_code),
@@ -197,6 +220,8 @@ impl<'a> Record<'a> {
             draft.text("shadow_verdict", shadow.decision.name());
             draft.optional("shadow_rule", shadow.rule.as_deref());
         }
+
+        self.notes.iter().for_each(|notes| notes.add_to_call(&mut draft));
 
         draft.number("request_bytes", self.request_bytes);
         let target = self.entry.as_ref().map(|entry| &*entry.target);
@@ -276,6 +301,7 @@ impl Drop for Record<'_> {
         if let Some(bytes) = ending.response_bytes {
             draft.number("response_bytes", bytes);
         }
+        self.notes.iter().for_each(|notes| notes.add_to_result(&mut draft));
         log.push(draft);
     }
 }

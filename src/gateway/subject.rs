@@ -180,7 +180,7 @@ impl Subject {
         let is_shown = |contents: &&Json| {
             let contents = contents.as_object().unwrap_or_default();
             let other = contents.str("uri").filter(|uri| uri != self.entry.original());
-            other.is_none_or(|uri| view.may_read(&self.entry.upstream, &uri))
+            other.is_none_or(|uri| view.may_come_with(&self.entry, &uri))
         };
         let shown: Vec<_> = contents.iter().filter(is_shown).collect();
         if shown.len() < contents.len() {

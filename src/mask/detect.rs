@@ -1,9 +1,12 @@
 //! What a secret looks like, and what a field that holds one is called.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
+
+use super::pattern::matches;
 
 /// No detector matches less, as in `://:x@`.
 const SHORTEST: usize = 6;
@@ -62,12 +65,12 @@ const FIELD_ENDINGS: &[&str] = &[
 /// These only as a whole name: a `page_token` is no secret.
 const FIELDS: &[&str] = &["token", "pwd", "cookie", "credential", "credentials"];
 
-static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
-    let patterns: Vec<_> = DETECTORS.iter().map(|(_, pattern)| *pattern).collect();
-    // Unicode's word characters would make the automaton many times larger.
-    let pattern = patterns.join("|").replace("NAMES", NAMES).replace(r"\w", "[0-9A-Za-z_]");
-    Regex::new(&pattern).expect("the detectors are valid patterns")
-});
+/// The detectors from here on know a secret only by the name that it is given.
+const FIRST_BY_NAME: usize = DETECTORS.len() - 3;
+
+static SECRETS: LazyLock<Regex> = LazyLock::new(|| compile(DETECTORS));
+static FORMATS: LazyLock<Regex> = LazyLock::new(|| compile(&DETECTORS[..FIRST_BY_NAME]));
+static BY_NAME: LazyLock<Regex> = LazyLock::new(|| compile(&DETECTORS[FIRST_BY_NAME..]));
 
 /// `text` with each secret replaced by `[masked:KIND]`. It is borrowed if there was none.
 pub fn text(text: &str) -> Cow<'_, str> {
@@ -82,16 +85,21 @@ pub(super) fn start_of(text: &str, length: usize) -> Cow<'_, str> {
         return text[..length].into();
     }
     let (mut masked, mut done) = (String::new(), 0);
-    for groups in SECRETS.captures_iter(text) {
-        let mut detectors = groups.iter().skip(1).zip(DETECTORS);
-        let found = detectors.find_map(|(secret, (kind, _))| Some((secret?, kind)));
-        let Some((secret, kind)) = found.filter(|(secret, _)| secret.start() < length) else {
-            break;
-        };
-        masked.extend([&text[done..secret.start()], "[masked:", kind, "]"]);
-        done = secret.end().min(length);
+    for (secret, group) in matches(&SECRETS, text).take_while(|(secret, _)| secret.start < length) {
+        masked.extend([&text[done..secret.start], "[masked:", DETECTORS[group - 1].0, "]"]);
+        done = secret.end.min(length);
     }
     (masked + &text[done..length]).into()
+}
+
+/// Where text has a secret that is known by its shape, and of what kind.
+pub(super) fn formats(text: &str) -> impl Iterator<Item = (Range<usize>, &'static str)> {
+    matches(&FORMATS, text).map(|(secret, group)| (secret, DETECTORS[group - 1].0))
+}
+
+/// Where text has a secret that is known by its name.
+pub(super) fn passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
+    matches(&BY_NAME, text).map(|(secret, _)| secret)
 }
 
 /// Whether a field of this name holds a secret, whatever its value looks like.
@@ -105,6 +113,13 @@ pub(super) fn is_secret_field(name: &str) -> bool {
     let end = &end[start..];
     FIELDS.iter().any(|field| end == field.as_bytes())
         || FIELD_ENDINGS.iter().any(|ending| end.ends_with(ending.as_bytes()))
+}
+
+fn compile(detectors: &[(&str, &str)]) -> Regex {
+    let patterns: Vec<_> = detectors.iter().map(|(_, pattern)| *pattern).collect();
+    // Unicode's word characters would make the automaton many times larger.
+    let pattern = patterns.join("|").replace("NAMES", NAMES).replace(r"\w", "[0-9A-Za-z_]");
+    Regex::new(&pattern).expect("the detectors are valid patterns")
 }
 
 #[cfg(test)]

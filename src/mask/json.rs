@@ -150,7 +150,7 @@ impl<'a> Masking<'a> {
     }
 }
 
-fn token_end(text: &[u8], start: usize) -> usize {
+pub(super) fn token_end(text: &[u8], start: usize) -> usize {
     let is_bare = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.');
     if text[start] != b'"' {
         return start + text[start..].iter().take_while(|byte| is_bare(byte)).count().max(1);
@@ -166,7 +166,7 @@ fn token_end(text: &[u8], start: usize) -> usize {
 }
 
 /// The text of a string, or about `length` bytes of it. Half a surrogate pair becomes U+FFFD.
-fn unescape(escaped: &[u8], length: usize) -> Cow<'_, str> {
+pub(super) fn unescape(escaped: &[u8], length: usize) -> Cow<'_, str> {
     let start = &escaped[..escaped.len().min(length)];
     if !start.contains(&b'\\') {
         return str::from_utf8(start).map_or_else(|_| String::from_utf8_lossy(start), Cow::from);

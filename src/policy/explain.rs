@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Facts, Policy, Rule, Truth};
-use crate::config::{Effect, Mode};
+use crate::config::{Approvers, Effect, Mode, Period};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub struct Step {
@@ -27,8 +27,7 @@ impl Policy {
                     finding = format!("{finding}; as {plain}: {other}");
                 }
             }
-            let mode = if self.mode == Mode::Shadow { self.mode } else { rule.mode };
-            Step { rule: rule.name.clone(), effect: rule.effect, mode, finding }
+            Step { rule: rule.name.clone(), effect: rule.effect, mode: rule.mode, finding }
         };
         self.rules.iter().map(step).collect()
     }
@@ -42,10 +41,21 @@ impl Rule {
         if !self.selector.selects(&facts.target) {
             return "not for this target".into();
         }
-        let applies = match &self.required_scopes[..] {
-            [] => "applies".into(),
-            scopes => format!("applies, and requires {}", scopes.join(" ")),
+        let held = facts.marks.unwrap_or_default();
+        if self.tests_marks() && !self.marked.iter().any(|label| held.contains(label)) {
+            return format!("the user is not marked {}", self.marked.join(" or "));
+        }
+        let mut applies = match (&self.required_scopes[..], &self.approvers) {
+            (_, Some(Approvers::Caller)) => "applies, and asks the caller".into(),
+            (_, Some(Approvers::Groups(groups))) => {
+                format!("applies, and asks someone in {}", groups.join(" or "))
+            }
+            ([], None) => "applies".into(),
+            (scopes, None) => format!("applies, and requires {}", scopes.join(" ")),
         };
+        if let Some((label, period)) = &self.mark {
+            applies += &format!(", and marks the user {label} for {}", Period(*period));
+        }
         let Some(when) = &self.when else { return applies };
         match facts.test(Some(when)) {
             Truth::Yes => format!("{applies}: `{when}` is true"),

@@ -19,6 +19,8 @@ pub struct Facts<'a> {
     pub target: Target<'a>,
     pub arguments: Option<&'a Json>,
     pub now: Option<DateTime<Utc>>,
+    /// The labels that earlier requests have given the user.
+    pub marks: Option<&'a [String]>,
 }
 
 #[derive(Clone, Copy, Hash)]
@@ -51,7 +53,7 @@ pub enum Fault {
 impl<'a> Facts<'a> {
     /// Of no request in particular.
     pub fn about(caller: &'a Caller, target: Target<'a>) -> Self {
-        Self { caller, knows_claims: true, target, arguments: None, now: None }
+        Self { caller, knows_claims: true, target, arguments: None, now: None, marks: None }
     }
 
     /// The same request with the target spelt otherwise.

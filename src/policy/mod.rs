@@ -14,9 +14,11 @@ mod selector;
 use std::collections::{BTreeSet, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use moka::sync::Cache;
 
+pub use arguments::check_unambiguous;
 pub use explain::Step;
 pub use facts::{Facts, Fault, Target, Truth};
 pub use fingerprint::Fingerprint;
@@ -25,12 +27,13 @@ pub use schema::{InputSchema, Invalid};
 pub use selector::Selector;
 
 use self::plan::Plan;
-use crate::config::{Condition, Effect, Mode, PolicyConfig, RuleConfig};
+use crate::config::{Approvers, Condition, Effect, Mode, PolicyConfig, RuleConfig};
 use crate::identity::Caller;
 
 /// The caches hold this many references to rules, and as many entries at most.
 const CACHED_KINDS: u64 = 1 << 20;
 const CACHED_PLANS: u64 = 1 << 18;
+const DEFAULT_MARK: Duration = Duration::from_hours(1);
 
 pub struct Policy {
     pub validates_arguments: bool,
@@ -51,6 +54,12 @@ pub struct CallerKind(Fingerprint);
 pub struct Rule {
     pub name: Arc<str>,
     pub message: Option<String>,
+    /// Who must agree, if the rule requires approval.
+    pub approvers: Option<Approvers>,
+    /// The label that it gives the user, and for how long.
+    pub mark: Option<(String, Duration)>,
+    /// Unless it is empty, the user must have one of these labels.
+    marked: Vec<String>,
     effect: Effect,
     mode: Mode,
     selector: Selector,
@@ -60,7 +69,8 @@ pub struct Rule {
 
 impl Policy {
     pub fn new(config: &PolicyConfig) -> Self {
-        let rules: Vec<_> = config.rules.iter().map(|rule| Arc::new(Rule::new(rule))).collect();
+        let rules: Vec<_> =
+            config.rules.iter().map(|rule| Arc::new(Rule::new(rule, config.mode))).collect();
         let paths = rules.iter().flat_map(|rule| &rule.when).flat_map(|when| &when.paths);
         let read = paths.filter(|path| path[0] == "user").map(|path| {
             let depth = if path.get(1).is_some_and(|field| field == "claims") { 2 } else { 1 };
@@ -124,7 +134,8 @@ impl Policy {
         self.mode == Mode::Shadow
             || enforced(Effect::Allow).any(|rule| rule.selector.may_select_in(upstream))
                 && !enforced(Effect::Deny)
-                    .any(|rule| rule.when.is_none() && rule.selector.selects_all_of(upstream))
+                    .filter(|rule| rule.when.is_none() && !rule.tests_marks())
+                    .any(|rule| rule.selector.selects_all_of(upstream))
     }
 
     /// Whether any condition reads this argument.
@@ -148,15 +159,45 @@ impl Policy {
 }
 
 impl Rule {
-    fn new(config: &RuleConfig) -> Self {
+    /// A policy in shadow mode puts each of its rules in that mode.
+    fn new(config: &RuleConfig, policy: Mode) -> Self {
         Self {
             name: config.name.as_str().into(),
             message: config.message.clone(),
+            approvers: config.approvers.clone(),
+            mark: (config.mark.clone())
+                .map(|label| (label, config.mark_for.map_or(DEFAULT_MARK, |period| period.0))),
+            marked: config.marked.as_deref().unwrap_or_default().into(),
             effect: config.effect,
-            mode: config.mode,
+            mode: if policy == Mode::Shadow { policy } else { config.mode },
             selector: Selector::new(&config.selection()),
             when: config.when.clone(),
             required_scopes: config.require_scopes.to_vec(),
+        }
+    }
+
+    pub fn is_enforced(&self) -> bool {
+        self.mode == Mode::Enforce
+    }
+
+    pub fn tests_marks(&self) -> bool {
+        !self.marked.is_empty()
+    }
+
+    /// Whether it asks something of a request that is allowed.
+    fn is_a_duty(&self) -> bool {
+        self.approvers.is_some() || self.mark.is_some()
+    }
+
+    /// The condition is left alone where the marks settle it, so that it cannot fail in vain.
+    fn test(&self, facts: &Facts) -> Truth {
+        match facts.marks.filter(|_| self.tests_marks()) {
+            Some(held) if !self.marked.iter().any(|label| held.contains(label)) => Truth::No,
+            None if self.tests_marks() => match facts.test(self.when.as_ref()) {
+                Truth::No => Truth::No,
+                _ => Truth::Unknown,
+            },
+            _ => facts.test(self.when.as_ref()),
         }
     }
 }

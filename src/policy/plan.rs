@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Facts, Fault, Rule, Truth};
 use crate::config::{Effect, Mode};
@@ -13,6 +14,8 @@ pub struct Judgement {
     pub shadow: Option<Verdict>,
     /// The caller could never use the target, and is not to learn of it.
     pub is_hidden: bool,
+    /// The rules that could hold such a request, mark its user or test their marks.
+    pub guards: Vec<Arc<Rule>>,
 }
 
 pub struct Verdict {
@@ -20,6 +23,8 @@ pub struct Verdict {
     pub rule: Option<Arc<Rule>>,
     /// A rule that could overturn an allow, and what it reads that is not known.
     pub doubt: Option<(Arc<str>, &'static str)>,
+    /// The rules that hold it for approval or mark its user, should it be allowed.
+    pub duties: Vec<Arc<Rule>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -39,6 +44,7 @@ pub(super) struct Plan {
     matches: Vec<Match>,
     /// Whether the plain spelling of a URI needs an allow of its own.
     needs_plain: bool,
+    guards: Vec<Arc<Rule>>,
 }
 
 /// A rule that selects one spelling of the target.
@@ -51,7 +57,7 @@ struct Match {
 
 impl Plan {
     pub fn new(rules: &[Arc<Rule>], facts: &Facts) -> Self {
-        let facts = Facts { arguments: None, now: None, ..*facts };
+        let facts = Facts { arguments: None, now: None, marks: None, ..*facts };
         let plain = facts.target.plain_name();
         let spellings = [Some(facts), plain.as_deref().map(|plain| facts.spelt(plain))];
         let (mut matches, mut settled) = (Vec::new(), HashSet::new());
@@ -60,9 +66,10 @@ impl Plan {
                 if !rule.selector.selects(&facts.target) {
                     continue;
                 }
-                let truth = facts.test(rule.when.as_ref());
+                let truth = rule.test(facts);
                 let matters = match truth {
                     Truth::No => false,
+                    Truth::Yes if rule.is_a_duty() => true,
                     Truth::Yes => {
                         settled.insert((is_plain, rule.effect, rule.mode, &rule.required_scopes))
                     }
@@ -74,7 +81,9 @@ impl Plan {
             }
         }
         let needs_plain = plain.is_some() && !facts.target.is_listed;
-        let mut plan = Self { could_allow: false, matches, needs_plain };
+        let rules = matches.iter().map(|it| &it.rule);
+        let guards = rules.filter(|rule| rule.is_a_duty() || rule.tests_marks()).cloned().collect();
+        let mut plan = Self { could_allow: false, matches, needs_plain, guards };
         let enforced = plan.matches.iter().filter(|it| it.rule.mode == Mode::Enforce);
         let best_case = plan.decide(enforced.map(|it| (it, &it.truth)), &facts);
         plan.could_allow = matches!(best_case.ruling, Ruling::Allowed | Ruling::NeedsScopes(_));
@@ -93,15 +102,18 @@ impl Plan {
             let truth = if it.truth == Truth::Unknown { tested.next() } else { None };
             Some((it, truth.unwrap_or(&it.truth)))
         });
+        let guards = self.guards.clone();
         if mode == Mode::Shadow {
-            let verdict = Verdict { ruling: Ruling::Allowed, rule: None, doubt: None };
-            return Judgement { verdict, shadow: Some(self.decide(all, facts)), is_hidden: false };
+            let shadow = self.decide(all, facts);
+            let verdict = Verdict::of(Ruling::Allowed, None);
+            return Judgement { verdict, shadow: Some(shadow), is_hidden: false, guards };
         }
         let has_shadow = self.matches.iter().any(|it| it.rule.mode == Mode::Shadow);
         Judgement {
             verdict: self.decide(all.clone().filter(|(it, _)| it.rule.mode == mode), facts),
             shadow: has_shadow.then(|| self.decide(all, facts)),
             is_hidden: !self.could_allow,
+            guards,
         }
     }
 
@@ -111,7 +123,7 @@ impl Plan {
         matches: impl Iterator<Item = (&'a Match, &'a Truth)> + Clone,
         facts: &Facts,
     ) -> Verdict {
-        let by = |it: &Match, ruling| Verdict { ruling, rule: Some(it.rule.clone()), doubt: None };
+        let by = |it: &Match, ruling| Verdict::of(ruling, Some(it.rule.clone()));
         let holding = matches.clone().filter(|(_, truth)| **truth == Truth::Yes).map(|(it, _)| it);
         let open = matches.clone().filter(|(_, truth)| **truth == Truth::Unknown).map(|(it, _)| it);
 
@@ -123,6 +135,13 @@ impl Plan {
                 return by(it, Ruling::Failed(fault.clone()));
             }
         }
+        // Also where no rule allows it, since another spelling or a tool's app may be.
+        let with_duties = |mut verdict: Verdict| {
+            if !self.guards.is_empty() {
+                verdict.add_duties(holding.clone().map(|it| &it.rule).filter(|it| it.is_a_duty()));
+            }
+            verdict
+        };
         let allow_for = |is_plain| {
             let mut candidates = holding.clone().chain(open.clone());
             candidates.find(|it| it.rule.effect == Effect::Allow && it.is_plain == is_plain)
@@ -130,33 +149,62 @@ impl Plan {
         let Some(allow) =
             allow_for(false).filter(|_| !self.needs_plain || allow_for(true).is_some())
         else {
-            return Verdict { ruling: Ruling::Denied, rule: None, doubt: None };
+            return with_duties(Verdict::of(Ruling::Denied, None));
         };
         let lacks = |scope| !facts.caller.scopes.contains(scope);
         if let Some(demanding) =
             holding.clone().find(|it| it.rule.required_scopes.iter().any(lacks))
         {
             let scopes: indexmap::IndexSet<_> =
-                holding.flat_map(|it| &it.rule.required_scopes).cloned().collect();
+                holding.clone().flat_map(|it| &it.rule.required_scopes).cloned().collect();
             return by(demanding, Ruling::NeedsScopes(scopes.into_iter().collect()));
         }
         let doubt = open
             .clone()
             .find_map(|it| Some((it.rule.name.clone(), facts.lacking(it.rule.when.as_ref()?)?)));
-        Verdict { doubt, ..by(allow, Ruling::Allowed) }
+        with_duties(Verdict { doubt, ..by(allow, Ruling::Allowed) })
     }
 }
 
 impl Match {
     fn test(&self, facts: &Facts) -> Truth {
         match self.is_plain.then(|| facts.target.plain_name()).flatten() {
-            Some(plain) => facts.spelt(&plain).test(self.rule.when.as_ref()),
-            None => facts.test(self.rule.when.as_ref()),
+            Some(plain) => self.rule.test(&facts.spelt(&plain)),
+            None => self.rule.test(facts),
         }
     }
 }
 
+impl Judgement {
+    pub fn tests_marks(&self) -> bool {
+        self.guards.iter().any(|rule| rule.tests_marks())
+    }
+}
+
 impl Verdict {
+    fn of(ruling: Ruling, rule: Option<Arc<Rule>>) -> Self {
+        Self { ruling, rule, doubt: None, duties: Vec::new() }
+    }
+
+    /// A rule counts once, however many spellings of a URI it selects.
+    pub fn add_duties<'a>(&mut self, rules: impl IntoIterator<Item = &'a Arc<Rule>>) {
+        for rule in rules {
+            if !self.duties.iter().any(|known| Arc::ptr_eq(known, rule)) {
+                self.duties.push(rule.clone());
+            }
+        }
+    }
+
+    /// The labels that the request gives its user, and for how long.
+    pub fn marks(&self) -> impl Iterator<Item = &(String, Duration)> {
+        self.duties.iter().filter(|_| self.is_allowed()).filter_map(|rule| rule.mark.as_ref())
+    }
+
+    /// The rules whose approvers must agree.
+    pub fn holds(&self) -> impl Iterator<Item = &Arc<Rule>> + Clone {
+        self.duties.iter().filter(|rule| self.is_allowed() && rule.approvers.is_some())
+    }
+
     pub fn is_allowed(&self) -> bool {
         self.ruling == Ruling::Allowed
     }

@@ -7,7 +7,7 @@ use crate::admin::{Explanation, Question};
 use crate::cli::output::{self, say};
 use crate::cli::server::ServerOptions;
 use crate::cli::{Failed, runtime};
-use crate::config::{Effect, Mode};
+use crate::config::Mode;
 use crate::policy::Step;
 use crate::telemetry::Printable;
 
@@ -38,7 +38,7 @@ impl Explain {
         finding.shadow.iter().for_each(|shadow| say!("without shadow mode, {shadow}"));
         say!("\nuser {}, groups {groups:?}, scopes {scopes:?}\n", Printable(user));
         let row = |step: Step| {
-            let effect = if step.effect == Effect::Allow { "allow" } else { "deny" };
+            let effect = step.effect.name();
             let mode = if step.mode == Mode::Shadow { " (shadow)" } else { "" };
             [step.rule.to_string(), format!("{effect}{mode}"), step.finding]
         };

@@ -1,9 +1,9 @@
 //! `tollhouse policy replay`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
@@ -19,6 +19,7 @@ use crate::mcp::{Json, Kind, Method};
 
 /// Bounds the memory on a log of any size. Further calls are counted, and not itemised.
 const MOST_ROWS: usize = 100_000;
+const MOST_SPANS: usize = 1_000_000;
 /// How the audit log marks where a secret was.
 const MASK: &str = "[masked:";
 
@@ -38,8 +39,17 @@ pub struct Replay {
 struct Report {
     unchanged: u64,
     /// In the order of [`Change`].
-    totals: [u64; 3],
+    totals: [u64; 5],
     rows: BTreeMap<Row, u64>,
+    marks: Marks,
+}
+
+/// The marks that the new policy would have set: for each user and label, each span of time by
+/// its start. Spans, because the chains of several replicas are read one after another.
+#[derive(Default)]
+struct Marks {
+    spans: HashMap<String, HashMap<String, BTreeMap<DateTime<Utc>, DateTime<Utc>>>>,
+    count: usize,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -56,6 +66,9 @@ enum Change {
     Loses,
     Gains,
     Unjudged,
+    /// It would need an approval that it did not.
+    Held,
+    Released,
 }
 
 impl Replay {
@@ -94,11 +107,16 @@ impl Report {
         };
         // There is no verdict where there was no policy.
         let was_allowed = record.verdict != Some(audit::Decision::Deny);
-        let (change, why) = match judge(court, &record, user, target) {
-            Ok((is_allowed, _)) if is_allowed == was_allowed => return self.unchanged += 1,
-            Ok((true, why)) => (Change::Gains, why),
-            Ok((false, why)) => (Change::Loses, why),
+        let was_held = !record.approval_rules.is_empty();
+        let (change, why) = match judge(court, &record, user, target, &mut self.marks) {
             Err(why) => (Change::Unjudged, why),
+            Ok((decision, why)) => match (was_allowed, decision) {
+                (false, Decision::Allow | Decision::RequireApproval) => (Change::Gains, why),
+                (true, Decision::Allow) if was_held => (Change::Released, why),
+                (true, Decision::RequireApproval) if !was_held => (Change::Held, why),
+                (true, Decision::Deny) => (Change::Loses, why),
+                _ => return self.unchanged += 1,
+            },
         };
         self.count(Row { change, user: user.clone(), target: target.clone(), why });
     }
@@ -111,8 +129,9 @@ impl Report {
     }
 
     fn print(self, as_json: bool) {
-        let Self { unchanged, totals: [lost, gained, unjudged], rows } = self;
-        let unlisted = lost + gained + unjudged - rows.values().sum::<u64>();
+        let Self { unchanged, totals, rows, .. } = self;
+        let [lost, gained, unjudged, held, released] = totals;
+        let unlisted = totals.iter().sum::<u64>() - rows.values().sum::<u64>();
         if as_json {
             let changes = rows.iter().map(|(row, requests)| {
                 let mut row = json!(row);
@@ -124,32 +143,56 @@ impl Report {
                 "lost": lost,
                 "gained": gained,
                 "unjudged": unjudged,
+                "held": held,
+                "released": released,
                 "not_itemised": unlisted,
                 "changes": changes.collect::<Vec<_>>(),
             }));
         }
         if !rows.is_empty() {
             let cells = rows.into_iter().map(|(Row { change, user, target, why }, requests)| {
-                let change = ["loses", "gains", "unjudged"][change as usize];
+                let change = ["loses", "gains", "unjudged", "held", "released"][change as usize];
                 [change.into(), user, target, requests.to_string(), why]
             });
             output::table(["CHANGE", "USER", "TARGET", "REQUESTS", "WHY"], cells);
             say!("");
         }
         say!("{unchanged} unchanged, {lost} lost, {gained} gained, {unjudged} could not be judged");
+        if held + released > 0 {
+            say!("{held} would now need approval, {released} no longer would");
+        }
         if unlisted > 0 {
             say!("{unlisted} of them are not in the table, which holds {MOST_ROWS} rows");
         }
     }
 }
 
-/// Whether the request would be allowed and why, or else why that cannot be told.
+impl Marks {
+    fn of(&self, user: &str, at: DateTime<Utc>) -> Vec<String> {
+        let labels = self.spans.get(user).into_iter().flatten();
+        let held = labels
+            .filter(|(_, spans)| spans.range(..=at).next_back().is_some_and(|(_, end)| *end > at));
+        held.map(|(label, _)| label.clone()).collect()
+    }
+
+    fn set(&mut self, user: &str, (label, seconds): (String, u64), at: DateTime<Utc>) {
+        let spans = self.spans.entry(user.into()).or_default().entry(label).or_default();
+        let until = at + TimeDelta::seconds(seconds as i64);
+        match spans.range_mut(..=at).next_back() {
+            Some((_, end)) if *end >= at => *end = until.max(*end),
+            _ => self.count += usize::from(spans.insert(at, until).is_none()),
+        }
+    }
+}
+
+/// Whether the request would be allowed, held or denied, and why; or else why that cannot be told.
 fn judge(
     court: &Court,
     record: &Record,
     user: &str,
     target: &str,
-) -> Result<(bool, String), String> {
+    marks: &mut Marks,
+) -> Result<(Decision, String), String> {
     let kind = match record.kind.as_deref() {
         Some("tool") => Kind::Tool,
         Some("prompt") => Kind::Prompt,
@@ -177,18 +220,27 @@ fn judge(
         annotations: None,
         arguments: has_arguments.then(|| arguments(court, record)).flatten(),
         at: record.time,
+        marked: marks.of(user, record.time),
     };
-    let finding = court.judge(&case).map_err(|error| error.to_string())?;
+    if marks.count >= MOST_SPANS {
+        return Err("there are too many marks to follow; use --since".into());
+    }
+    let mut finding = court.judge(&case).map_err(|error| error.to_string())?;
+    finding.marks.drain(..).for_each(|mark| marks.set(user, mark, record.time));
     let is_app = kind == Kind::Resource && target.contains("/ui://");
     match (finding.decision, finding.needs.as_deref()) {
-        (Decision::Allow, _) => Ok((true, finding.why)),
+        // Only a request that does something is held.
+        (Decision::RequireApproval, _) if !method.takes_input() && !method.is_extension() => {
+            Ok((Decision::Allow, finding.why))
+        }
+        (Decision::Allow | Decision::RequireApproval, _) => Ok((finding.decision, finding.why)),
         // The gateway, too, judges completions and tasks without arguments.
         (_, Some("args")) if !has_arguments && !method.is_extension() => {
-            Ok((true, "no rule stops it without arguments".into()))
+            Ok((Decision::Allow, "no rule stops it without arguments".into()))
         }
         (_, Some(_)) => Err(format!("{}, which the log lacks{}", finding.why, finding.advice())),
         _ if is_app && finding.rule.is_none() => Err("it goes with the tool that shows it".into()),
-        _ => Ok((false, finding.why)),
+        _ => Ok((Decision::Deny, finding.why)),
     }
 }
 

@@ -1,5 +1,6 @@
 //! `tollhouse policy test`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
@@ -52,8 +53,11 @@ struct Expectation {
     #[serde(default)]
     args: Map<String, Value>,
     at: Option<String>,
+    #[serde(default)]
+    marked: Vec<String>,
     expect: Decision,
     rule: Option<String>,
+    marks: Option<BTreeSet<String>>,
 }
 
 #[derive(Serialize)]
@@ -62,6 +66,8 @@ struct Tested {
     passed: bool,
     expected: Decision,
     expected_rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expected_marks: Option<BTreeSet<String>>,
     #[serde(flatten)]
     finding: Finding,
 }
@@ -86,6 +92,10 @@ impl Test {
                 let expected = format!("{}{}", test.expected, by.collect::<String>());
                 say!("FAILED {}", Printable(&test.name));
                 say!("  expected {}; got {}", Printable(expected), test.finding);
+                if let Some(expected) = &test.expected_marks {
+                    let got: Vec<_> = test.finding.marks.iter().map(|(label, _)| label).collect();
+                    say!("  expected the marks {:?}; got {got:?}", Vec::from_iter(expected));
+                }
             }
             say!("{passed} passed, {failed} failed");
         }
@@ -104,7 +114,10 @@ impl Test {
 
 impl Expectation {
     fn put_to(self, court: &Court) -> anyhow::Result<Tested> {
-        ensure!(self.expect != Decision::Unknown, "expect allow, deny, hidden or step_up");
+        ensure!(
+            self.expect != Decision::Unknown,
+            "expect allow, deny, hidden, step_up or require_approval"
+        );
         let Self { user, groups, scopes, client, claims, .. } = self;
         let (kind, target) = match (self.tool, self.prompt, self.resource) {
             (Some(tool), None, None) => (Kind::Tool, tool),
@@ -118,6 +131,7 @@ impl Expectation {
             kind,
             target,
             is_listed: false,
+            marked: self.marked,
             annotations: self.annotations.map(|annotations| Value::from(annotations).into()),
             arguments: Some(Value::from(self.args).into()),
             at: self.at.as_deref().map_or(Ok(Utc::now()), parse_time)?,
@@ -126,9 +140,12 @@ impl Expectation {
         let is_as_expected = finding.decision == self.expect
             || (self.expect, finding.decision) == (Decision::Deny, Decision::Hidden);
         let is_by_the_rule = self.rule.is_none() || self.rule.as_deref() == finding.rule.as_deref();
+        let marks = finding.marks.iter().map(|(label, _)| label.clone()).collect();
+        let marks_as_expected = self.marks.as_ref().is_none_or(|expected| *expected == marks);
         Ok(Tested {
             name: self.name.unwrap_or_else(|| format!("{} uses {}", case.caller.id, case.target)),
-            passed: is_as_expected && is_by_the_rule,
+            passed: is_as_expected && is_by_the_rule && marks_as_expected,
+            expected_marks: self.marks,
             expected: self.expect,
             expected_rule: self.rule,
             finding,

@@ -21,8 +21,10 @@ async fn start(audit: Value) -> (Upstream, Gateway, Client) {
     (upstream, gateway, client)
 }
 
+/// Without pins, whose event would come at no fixed place among the records.
 fn config(upstream: &Upstream, audit: Value) -> Value {
-    json!({"upstreams": {"up": upstream.entry()}, "audit": merged(json!({"dir": "audit"}), audit)})
+    let audit = merged(json!({"dir": "audit"}), audit);
+    json!({"upstreams": {"up": upstream.entry()}, "audit": audit, "guard": {"pins": "off"}})
 }
 
 async fn stop(gateway: &mut Gateway) {

@@ -1,0 +1,247 @@
+//! Deciding on the calls that a rule holds for a group.
+
+use clap::Args;
+use http::StatusCode;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::admin::keys::KeyReport;
+use crate::admin::{Office, Rejection};
+use crate::guard::approvals::{self, Approvals, Need, Request};
+use crate::guard::show;
+use crate::identity::Time;
+use crate::store::{Keys, Sealer, StateDir};
+
+const MOST_LISTED: usize = 100;
+/// A reason goes into a refusal.
+const LONGEST_REASON: usize = 500;
+
+/// Whoever looks at requests, or decides on one.
+#[derive(Default)]
+pub struct Approver {
+    /// Without one, they cannot be told from the caller, and so can approve nothing.
+    pub user: Option<String>,
+    pub groups: Vec<String>,
+    /// They see every request.
+    pub is_auditor: bool,
+    /// They also see its arguments, and may deny it.
+    pub is_admin: bool,
+}
+
+#[derive(Args, Deserialize, Serialize, JsonSchema)]
+pub struct WhichApprovals {
+    /// Only this request; its arguments are printed too
+    pub id: Option<String>,
+}
+
+#[derive(Args, Deserialize, Serialize, JsonSchema)]
+pub struct ApprovalId {
+    /// The request's id
+    id: String,
+}
+
+#[derive(Args, Deserialize, Serialize, JsonSchema)]
+pub struct Denial {
+    /// The request's id
+    id: String,
+    /// Why; the caller reads it
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct ApprovalList {
+    /// Those that wait come first, oldest first.
+    pub approvals: Vec<ApprovalReport>,
+    /// How many were left out.
+    pub more: usize,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct ApprovalReport {
+    pub id: String,
+    /// `waiting`, `approved` or `denied`. One that has been used is gone.
+    pub state: String,
+    pub user: String,
+    pub method: String,
+    pub target: String,
+    /// Indented JSON, with invisible characters spelt out. Null once it is decided, and for an auditor.
+    pub arguments: Option<String>,
+    pub needs: Vec<Need>,
+    pub requested: String,
+    pub expires: String,
+    pub denied_by: Option<String>,
+    pub reason: Option<String>,
+    /// Whether whoever asks could approve it.
+    pub may_approve: bool,
+}
+
+impl Office {
+    /// Whoever runs a command can make a key for anyone, so naming a key's user is proof enough.
+    pub async fn local_approver(&self, user: Option<String>) -> Result<Approver, Rejection> {
+        let mut approver = Approver { user, is_auditor: true, is_admin: true, groups: Vec::new() };
+        if let Some(user) = &approver.user {
+            let keys = KeyReport::all(&self.roster().await?, Some(user)).into_iter();
+            approver.groups =
+                keys.filter(|key| key.state == "active").flat_map(|key| key.groups).collect();
+        }
+        Ok(approver)
+    }
+
+    pub async fn approvals(
+        &self,
+        approver: &Approver,
+        WhichApprovals { id }: WhichApprovals,
+    ) -> Result<ApprovalList, Rejection> {
+        let store = Approvals(&self.database);
+        let mut requests: Vec<_> =
+            store.list().await?.into_iter().map(|(_, request)| request).collect();
+        requests.retain(|it| approver.sees(it) && id.as_ref().is_none_or(|id| *id == it.id));
+        requests.sort_by_key(|request| !request.is_waiting());
+
+        let state = StateDir::open(self.config.state_dir()?)?;
+        let sealer = Sealer::new(&Keys::load(&self.config.secret, &state)?);
+        let more = requests.len().saturating_sub(MOST_LISTED);
+        let mut list = ApprovalList { approvals: Vec::new(), more };
+        for request in requests.into_iter().take(MOST_LISTED) {
+            let mut arguments = None;
+            if request.is_waiting() && approver.may_deny(&request) {
+                let json = store.arguments(&request, &sealer).await?;
+                let shown = tokio::task::spawn_blocking(move || json.as_ref().map(show)).await;
+                arguments = shown.map_err(anyhow::Error::from)?;
+            }
+            list.approvals
+                .push(ApprovalReport { arguments, ..ApprovalReport::new(request, approver) });
+        }
+        Ok(list)
+    }
+
+    pub async fn approve(
+        &self,
+        approver: &Approver,
+        ApprovalId { id }: ApprovalId,
+    ) -> Result<ApprovalReport, Rejection> {
+        let (key, request) = self.request(approver, &id).await?;
+        if !request.is_waiting() {
+            return Err(Rejection::conflict(format!("the request {id} has been decided already")));
+        }
+        let user = approver
+            .may_approve(&request)
+            .map_err(|why| Rejection::new(StatusCode::FORBIDDEN, why))?;
+        let agree = |request: &mut Request| {
+            let is_open = request.is_waiting();
+            let open = request.needs.iter_mut().filter(|need| need.approved_by.is_none());
+            open.filter(|need| need.is_for(&approver.groups))
+                .for_each(|need| need.approved_by = Some(user.into()));
+            is_open
+        };
+        let details =
+            json!({"id": id, "user": request.user, "target": request.target, "approver": user});
+        let mut decided = request;
+        self.grant("approval_granted", details, self.decide(&key, &mut decided, agree)).await?;
+        Ok(ApprovalReport::new(decided, approver))
+    }
+
+    /// It also takes back an approval that has not been used.
+    pub async fn deny(
+        &self,
+        approver: &Approver,
+        Denial { id, reason }: Denial,
+    ) -> Result<ApprovalReport, Rejection> {
+        if reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
+            return Err(Rejection::invalid(format!(
+                "a reason has at most {LONGEST_REASON} characters"
+            )));
+        }
+        let (key, request) = self.request(approver, &id).await?;
+        if !approver.may_deny(&request) {
+            let why = "only its approvers and admins may deny a request";
+            return Err(Rejection::new(StatusCode::FORBIDDEN, why));
+        }
+        if request.denial.is_some() {
+            return Err(Rejection::conflict(format!("the request {id} has been denied already")));
+        }
+        let details =
+            json!({"id": id, "user": request.user, "target": request.target, "reason": reason});
+        let by = approver.user.clone().unwrap_or_else(|| self.actor_name());
+        let denial = approvals::Denial { by, reason };
+        let deny = |request: &mut Request| request.denial.replace(denial.clone()).is_none();
+        let mut decided = request;
+        self.withdraw("approval_denied", details, self.decide(&key, &mut decided, deny)).await?;
+        Ok(ApprovalReport::new(decided, approver))
+    }
+
+    async fn request(&self, approver: &Approver, id: &str) -> Result<(String, Request), Rejection> {
+        let mut all = Approvals(&self.database).list().await?.into_iter();
+        all.find(|(_, request)| request.id == id && approver.sees(request)).ok_or_else(|| {
+            Rejection::conflict("no request for you has that id; it may have expired, or been used")
+        })
+    }
+
+    async fn decide(
+        &self,
+        key: &str,
+        request: &mut Request,
+        decide: impl Fn(&mut Request) -> bool + Send + Sync,
+    ) -> anyhow::Result<()> {
+        let lifetime = self.config.guard.approvals.expire.0;
+        let decided = Approvals(&self.database).decide(key, &request.id, lifetime, decide).await?;
+        *request = decided
+            .ok_or_else(|| anyhow::anyhow!("the request has just expired, or been decided"))?;
+        Ok(())
+    }
+}
+
+impl Approver {
+    fn sees(&self, request: &Request) -> bool {
+        self.is_auditor || self.may_deny(request)
+    }
+
+    fn may_deny(&self, request: &Request) -> bool {
+        self.is_admin || request.needs.iter().any(|need| need.is_for(&self.groups))
+    }
+
+    /// Their id, or why not.
+    fn may_approve(&self, request: &Request) -> Result<&str, String> {
+        let open = || request.needs.iter().filter(|need| need.approved_by.is_none());
+        match self.user.as_deref() {
+            None => Err("only a person can approve: send your own credential, or without --server, give --as USER".into()),
+            Some(user) if user == request.user => Err("nobody can approve their own call".into()),
+            Some(user) if open().any(|need| need.is_for(&self.groups)) => Ok(user),
+            Some(user) => {
+                let groups: Vec<_> = open().flat_map(|need| &need.groups).map(String::as_str).collect();
+                Err(format!("{user} is in none of the groups that it waits for: {}", groups.join(", ")))
+            }
+        }
+    }
+}
+
+impl ApprovalReport {
+    fn new(request: Request, approver: &Approver) -> Self {
+        let state = match &request.denial {
+            Some(_) => "denied",
+            None if request.is_approved() => "approved",
+            None => "waiting",
+        };
+        let may_approve = request.is_waiting() && approver.may_approve(&request).is_ok();
+        let Request { id, user, method, target, needs, requested, expires, denial } = request;
+        let (denied_by, reason) = denial.map_or((None, None), |it| (Some(it.by), it.reason));
+        let [requested, expires] = [requested, expires].map(|time| Time(time).to_string());
+        let (state, arguments) = (state.into(), None);
+        Self {
+            id,
+            state,
+            user,
+            method,
+            target,
+            arguments,
+            needs,
+            requested,
+            expires,
+            denied_by,
+            reason,
+            may_approve,
+        }
+    }
+}

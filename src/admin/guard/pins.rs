@@ -1,0 +1,214 @@
+//! Reviewing what has changed since an upstream was pinned.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::admin::{Office, Rejection};
+use crate::config::{ExportedPins, PinMode};
+use crate::gateway::Gateway;
+use crate::guard::diff;
+use crate::guard::pins::{Change, LEDGERS, Ledger, Listed, Pinned, Sort};
+use crate::identity::Time;
+use crate::mcp::Json;
+use crate::store::Edit;
+
+const SHORTEST_HASH: usize = 12;
+/// An audit event names this many changes, and counts the rest.
+const MOST_NAMED: usize = 30;
+
+#[derive(Args, Deserialize, Serialize, JsonSchema)]
+pub struct WhichPins {
+    /// Only this upstream, or this upstream/original-name
+    target: Option<String>,
+}
+
+#[derive(Args, Deserialize, Serialize, JsonSchema)]
+#[group(skip)]
+pub struct PinChoice {
+    /// An upstream with all of its waiting changes, or one upstream/original-name
+    target: String,
+    /// Only the version with this hash, or its first 12 digits or more, so that it is the one you have read
+    #[arg(long)]
+    hash: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct PinList {
+    pub mode: PinMode,
+    pub upstreams: Vec<PinnedUpstream>,
+    pub changes: Vec<PinChange>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct PinnedUpstream {
+    pub name: String,
+    /// Null until it has been listed.
+    pub pinned_at: Option<String>,
+    /// Its tools, prompts and instructions that have an approved version.
+    pub pins: usize,
+    pub waiting: usize,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct PinChange {
+    pub upstream: String,
+    #[serde(flatten)]
+    pub version: Version,
+    /// `changed` or `added`.
+    pub change: String,
+    /// `waiting` or `denied`.
+    pub state: String,
+    pub seen: String,
+    /// Each line starts with `- `, `+ ` or two spaces. Invisible characters are spelt out.
+    pub diff: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct Version {
+    pub kind: Sort,
+    /// `upstream/original-name`; for instructions, the upstream.
+    pub target: String,
+    pub hash: String,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct Decided {
+    /// `approved` or `denied`.
+    pub state: String,
+    pub changes: Vec<Version>,
+}
+
+impl Office {
+    pub async fn pins(&self, WhichPins { target }: WhichPins) -> Result<PinList, Rejection> {
+        let wanted = target.as_deref().map(|target| self.split(target)).transpose()?;
+        let (pinned, only) =
+            (self.pinned().await?, wanted.and_then(|(_, name)| name).map(String::from));
+        let mut names = self.upstream_names(&pinned);
+        names.retain(|name| wanted.is_none_or(|(upstream, _)| upstream == name));
+        let report = move || {
+            let mut list =
+                PinList { mode: pinned.mode, upstreams: Vec::new(), changes: Vec::new() };
+            for name in names {
+                let changes =
+                    pinned.changes(&name).filter(|(it, _)| only.iter().all(|only| only == it.name));
+                list.changes
+                    .extend(changes.map(|(it, change)| PinChange::new(&pinned, &name, it, change)));
+                list.upstreams.push(PinnedUpstream {
+                    pinned_at: pinned.ledgers.get(&name).map(|it| Time(it.begun).to_string()),
+                    pins: pinned.approved(&name).len(),
+                    waiting: pinned.waiting(&name),
+                    name,
+                });
+            }
+            list
+        };
+        Ok(tokio::task::spawn_blocking(report).await.map_err(anyhow::Error::from)?)
+    }
+
+    pub async fn export_pins(&self) -> Result<ExportedPins, Rejection> {
+        let pinned = self.pinned().await?;
+        let mut names = self.upstream_names(&pinned);
+        names.retain(|name| pinned.ledgers.contains_key(name) || pinned.file_names(name));
+        let upstreams =
+            names.into_iter().map(|name| (name.clone(), pinned.approved(&name))).collect();
+        Ok(ExportedPins { version: ExportedPins::VERSION, upstreams })
+    }
+
+    pub async fn decide_pins(
+        &self,
+        PinChoice { target, hash }: PinChoice,
+        approves: bool,
+        running: Option<&Gateway>,
+    ) -> Result<Decided, Rejection> {
+        if hash.as_ref().is_some_and(|hash| hash.len() < SHORTEST_HASH) {
+            return Err(Rejection::invalid(format!(
+                "give at least {SHORTEST_HASH} digits of the hash"
+            )));
+        }
+        let ((upstream, name), pinned) = (self.split(&target)?, self.pinned().await?);
+        // A denial is taken back only by naming its hash.
+        let is_chosen = |(listed, change): &(Listed, &Change)| {
+            name.is_none_or(|name| name == listed.name)
+                && hash.as_ref().map_or(!change.is_denied, |hash| listed.hash.starts_with(hash))
+        };
+        let chosen: Vec<_> = pinned.changes(upstream).filter(is_chosen).map(|(it, _)| it).collect();
+        if chosen.is_empty() {
+            return Err(Rejection::conflict(format!("no such change of {target} is waiting")));
+        }
+        let decide = |ledger: Option<Ledger>| {
+            let Some(mut ledger) = ledger else { return (Edit::Keep, false) };
+            let decide = if approves { Ledger::approve } else { Ledger::deny };
+            let are_all_there = chosen.iter().all(|listed| decide(&mut ledger, *listed));
+            (if are_all_there { Edit::Put(ledger, None) } else { Edit::Keep }, are_all_there)
+        };
+        let change = async {
+            let is_done = self.database.update(&LEDGERS, upstream, decide).await?;
+            anyhow::ensure!(is_done, "the pins have changed meanwhile; look at them again");
+            Ok(())
+        };
+        let changes: Vec<_> = chosen.iter().map(|listed| Version::new(upstream, *listed)).collect();
+        let named = &changes[..changes.len().min(MOST_NAMED)];
+        let details = json!({"target": target, "count": changes.len(), "changes": named});
+        if approves {
+            self.grant("pin_approved", details, change).await?;
+        } else {
+            self.withdraw("pin_denied", details, change).await?;
+        }
+        if let Some(gateway) = running {
+            gateway.read_pins().await?;
+        }
+        Ok(Decided { state: if approves { "approved" } else { "denied" }.into(), changes })
+    }
+
+    async fn pinned(&self) -> anyhow::Result<Pinned> {
+        let ledgers = self.database.list(&LEDGERS, "").await?.into_iter();
+        let ledgers = ledgers.map(|(upstream, ledger)| (upstream, Arc::new(ledger)));
+        Ok(Pinned::new(&self.config.guard, Arc::new(ledgers.collect())))
+    }
+
+    /// A command knows of discovered upstreams only by their pins.
+    fn upstream_names(&self, pinned: &Pinned) -> BTreeSet<String> {
+        let known =
+            pinned.ledgers.keys().filter(|name| self.config.possible_upstream(name).is_some());
+        known.chain(self.config.upstreams.keys()).cloned().collect()
+    }
+
+    fn split<'a>(&self, target: &'a str) -> Result<(&'a str, Option<&'a str>), Rejection> {
+        let (upstream, name) =
+            target.split_once('/').map_or((target, None), |(one, name)| (one, Some(name)));
+        if self.config.possible_upstream(upstream).is_some() {
+            return Ok((upstream, name));
+        }
+        let help = "a target is an upstream, or upstream/original-name";
+        Err(Rejection::conflict(format!("there is no upstream `{upstream}`; {help}")))
+    }
+}
+
+impl PinChange {
+    fn new(pinned: &Pinned, upstream: &str, listed: Listed, change: &Change) -> Self {
+        let parse = |text: &Option<String>| Json::parse(text.clone()?.into()).ok();
+        let pin = pinned.ledgers[upstream].pin(listed.sort, listed.name);
+        let old = pin.and_then(|pin| parse(&pin.definition));
+        let had_one = pin.is_some_and(|pin| !pin.approved.is_empty())
+            || pinned.in_file(upstream, listed).is_some();
+        Self {
+            upstream: upstream.into(),
+            version: Version::new(upstream, listed),
+            change: if had_one { "changed" } else { "added" }.into(),
+            state: if change.is_denied { "denied" } else { "waiting" }.into(),
+            seen: Time(change.seen).to_string(),
+            diff: parse(&change.definition).map(|new| diff(old.as_ref(), &new)).unwrap_or_default(),
+        }
+    }
+}
+
+impl Version {
+    fn new(upstream: &str, listed: Listed) -> Self {
+        Self { kind: listed.sort, target: listed.target(upstream), hash: listed.hash.into() }
+    }
+}

@@ -1,0 +1,114 @@
+//! Has each listing compared with the pins before any client can see it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::{Catalog, Entry, Shelf, Snapshot};
+use crate::config::PinMode;
+use crate::guard::pins::{Listed, Sort};
+use crate::mcp::{Json, Kind};
+
+const PINNED_KINDS: [Kind; 2] = [Kind::Tool, Kind::Prompt];
+
+impl Catalog {
+    pub(super) async fn review(&self, shelf: &Arc<Shelf>) {
+        let mut rules = self.snapshot.load().pinned.clone();
+        rules.ledgers = self.pins.known();
+        let upstream = &*shelf.upstream.name;
+        if rules.mode == PinMode::Off || rules.has_seen(upstream, shelf.pinnable()) {
+            return;
+        }
+        let of_shelf = shelf.clone();
+        let texts = tokio::task::spawn_blocking(move || of_shelf.pinnable_texts()).await;
+        let Ok(texts) = texts else { return };
+        self.pins.review(&rules, upstream, &shelf.pinnable().zip(texts).collect::<Vec<_>>()).await;
+    }
+
+    /// For listings that were made while pins were off, or the store was away.
+    pub async fn review_all(&self) {
+        let mut seen = HashSet::new();
+        for slot in self.stocks.iter().map(|stock| stock.slot()).collect::<Vec<_>>() {
+            let distinct: Vec<_> =
+                slot.shelves().filter(|it| seen.insert(Arc::as_ptr(it).addr())).collect();
+            for shelf in distinct {
+                self.review(shelf).await;
+            }
+        }
+        self.take_pins();
+    }
+
+    /// Takes the newest copy of the pins into use.
+    pub fn take_pins(&self) {
+        self.changes.send_if_modified(|()| {
+            let (ledgers, snapshot) = (self.pins.known(), self.snapshot.load());
+            let is_new = !Arc::ptr_eq(&ledgers, &snapshot.pinned.ledgers);
+            if is_new {
+                let mut snapshot = Snapshot::clone(&snapshot);
+                snapshot.pinned.ledgers = ledgers;
+                snapshot.edition += 1;
+                self.snapshot.store(Arc::new(snapshot));
+            }
+            is_new
+        });
+    }
+
+    pub fn withholds(&self, entry: &Entry) -> bool {
+        self.snapshot.load().withholds(entry)
+    }
+}
+
+impl Snapshot {
+    /// Whether a pin keeps this definition from callers.
+    pub fn withholds(&self, entry: &Entry) -> bool {
+        entry.pinnable().is_some_and(|listed| self.pinned.withholds(&entry.upstream.name, listed))
+    }
+
+    pub(super) fn withholds_instructions(&self, shelf: &Shelf) -> bool {
+        let instructions = shelf.pinnable_instructions();
+        instructions.is_some_and(|listed| self.pinned.withholds(&shelf.upstream.name, listed))
+    }
+}
+
+impl Shelf {
+    /// What the gateway does not expose is not pinned.
+    fn pinnable(&self) -> impl Iterator<Item = Listed<'_>> {
+        let entries = PINNED_KINDS.into_iter().flat_map(|kind| self.entries(kind));
+        entries.filter_map(|entry| entry.pinnable()).chain(self.pinnable_instructions())
+    }
+
+    /// The JSON of each of those, as the upstream listed it and with its keys in order.
+    fn pinnable_texts(&self) -> Vec<String> {
+        let mut texts = Vec::new();
+        for kind in PINNED_KINDS {
+            // Of two with one name, the first counts.
+            let listed = self.listing.lists[kind as usize].entries.iter().rev();
+            let by_name: HashMap<_, _> = listed
+                .filter_map(|listed| Some((listed.as_object()?.str("name")?.into_owned(), listed)))
+                .collect();
+            let text = |entry: &Arc<Entry>| by_name[entry.original()].canonical().to_string();
+            texts.extend(self.entries(kind).iter().map(text));
+        }
+        let instructions = self.listing.server.instructions.as_deref();
+        texts.extend(instructions.map(|text| Json::from(text).to_string()));
+        texts
+    }
+
+    fn pinnable_instructions(&self) -> Option<Listed<'_>> {
+        Some(Listed {
+            sort: Sort::Instructions,
+            name: "",
+            hash: self.instructions_hash.as_deref()?,
+        })
+    }
+}
+
+impl Entry {
+    fn pinnable(&self) -> Option<Listed<'_>> {
+        let sort = match self.kind {
+            Kind::Tool => Sort::Tool,
+            Kind::Prompt => Sort::Prompt,
+            Kind::Resource | Kind::Template => return None,
+        };
+        Some(Listed { sort, name: self.original(), hash: self.definition_hash.as_deref()? })
+    }
+}

@@ -1,0 +1,149 @@
+//! Ranks the tools that a viewer may use by BM25F: BM25, with a weight for each part of a definition.
+//!
+//! Each shelf has one [`Index`], for all who see it. A [`Scope`] says which of its tools one kind
+//! of caller may use. The statistics are those of the scope, so a hidden tool does not even move
+//! the ranks of others.
+
+mod index;
+mod words;
+
+use std::sync::Arc;
+
+pub use index::Index;
+
+use self::index::FIELDS;
+use super::{Catalog, Entry, Shelf, View, Viewer};
+use crate::mcp::{Era, Json, Kind};
+
+pub const SEARCH_TOOLS: &str = "search_tools";
+pub const CALL_TOOL: &str = "call_tool";
+/// What an endpoint with `catalog: search` lists in place of its tools.
+pub(super) static DEFINITIONS: [Json; 2] = [
+    Json::literal(
+        r#"{"name":"search_tools","description":"Finds tools that are not listed here, and returns the best matches with their full input schemas. Search before you conclude that something cannot be done, and try other words if nothing fits. Run a match with call_tool.","inputSchema":{"type":"object","properties":{"query":{"type":"string","description":"Keywords for the action and its object, such as: create github issue"},"limit":{"type":"integer","minimum":1,"maximum":20,"description":"How many matches to return. Default: 5."}},"required":["query"]},"annotations":{"readOnlyHint":true,"openWorldHint":false}}"#,
+    ),
+    Json::literal(
+        r#"{"name":"call_tool","description":"Runs a tool that search_tools has returned.","inputSchema":{"type":"object","properties":{"name":{"type":"string","description":"The tool's name, exactly as it was returned."},"arguments":{"type":"object","description":"Arguments that fit the tool's inputSchema.","additionalProperties":true}},"required":["name"]}}"#,
+    ),
+];
+
+/// A term in a name counts as three in a description, and as ten among the parameters.
+const WEIGHTS: [f32; FIELDS] = [3.0, 1.0, 0.3];
+/// BM25's usual k1 and b.
+const SATURATION: f32 = 1.2;
+const LENGTH_PENALTY: f32 = 0.75;
+const MOST_TERMS: usize = 32;
+
+/// The tools that one kind of caller may use at one endpoint.
+pub struct Scope {
+    /// With a flag for each tool.
+    shelves: Vec<(Arc<Shelf>, Vec<bool>)>,
+    tools: usize,
+    mean_lengths: [f32; FIELDS],
+}
+
+impl Catalog {
+    /// The best matches, best first.
+    pub async fn search(
+        self: &Arc<Self>,
+        viewer: &Viewer,
+        query: &str,
+        limit: usize,
+    ) -> Vec<Arc<Entry>> {
+        let key = self.settled_view(viewer).await.key(Kind::Tool, Era::Modern);
+        if let Some(scope) = self.scopes.get(&key) {
+            return scope.search(query, limit);
+        }
+        // Indexing a large catalog would hold up every other request of this worker.
+        let (catalog, viewer) = (self.clone(), viewer.clone());
+        let scope = tokio::task::spawn_blocking(move || {
+            let view = catalog.view(&viewer);
+            catalog
+                .scopes
+                .get_with(view.key(Kind::Tool, Era::Modern), || Arc::new(Scope::new(&view)))
+        });
+        scope.await.map(|scope| scope.search(query, limit)).unwrap_or_default()
+    }
+}
+
+impl Scope {
+    fn new(view: &View) -> Self {
+        let mut scope = Self { shelves: Vec::new(), tools: 0, mean_lengths: [0.0; FIELDS] };
+        for shelf in view.shelves().filter(|shelf| view.may_reach(&shelf.upstream)) {
+            let usable: Vec<_> =
+                shelf.entries(Kind::Tool).iter().map(|tool| view.lists(tool)).collect();
+            for (lengths, _) in shelf.index().lengths.iter().zip(&usable).filter(|(_, is)| **is) {
+                scope.tools += 1;
+                (0..FIELDS)
+                    .for_each(|field| scope.mean_lengths[field] += f32::from(lengths[field]));
+            }
+            scope.shelves.push((shelf.clone(), usable));
+        }
+        scope.mean_lengths =
+            scope.mean_lengths.map(|sum| (sum / scope.tools.max(1) as f32).max(1.0));
+        scope
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.shelves.iter().map(|(_, usable)| usable.len() + 64).sum::<usize>() + 256
+    }
+
+    fn search(&self, query: &str, limit: usize) -> Vec<Arc<Entry>> {
+        let mut scores: Vec<_> =
+            self.shelves.iter().map(|(_, tools)| vec![0.0; tools.len()]).collect();
+        let terms: indexmap::IndexSet<_> = words::terms(query).take(MOST_TERMS).collect();
+        terms.iter().for_each(|term| self.add_scores(term, &mut scores));
+
+        let mut found = Vec::new();
+        for ((shelf, usable), scores) in self.shelves.iter().zip(scores) {
+            for ((tool, is_usable), score) in
+                shelf.entries(Kind::Tool).iter().zip(usable).zip(scores)
+            {
+                // One who knows a tool's name, and wants its schema, gets that tool first.
+                let score = if *tool.exposed == *query.trim() { f32::MAX } else { score };
+                if *is_usable && score > 0.0 {
+                    found.push((score, found.len(), tool));
+                }
+            }
+        }
+        let by_rank = |one: &(f32, usize, _), other: &(f32, usize, _)| {
+            other.0.total_cmp(&one.0).then(one.1.cmp(&other.1))
+        };
+        if found.len() > limit {
+            found.select_nth_unstable_by(limit, by_rank);
+            found.truncate(limit);
+        }
+        found.sort_unstable_by(by_rank);
+        found.into_iter().map(|(.., tool)| tool.clone()).collect()
+    }
+
+    fn add_scores(&self, term: &str, scores: &mut [Vec<f32>]) {
+        let postings = || {
+            self.shelves.iter().enumerate().flat_map(|(at, (shelf, usable))| {
+                let index = shelf.index();
+                let postings = index.postings.get(term).into_iter().flatten();
+                postings
+                    .filter(|it| usable[it.tool])
+                    .map(move |it| (at, it, index.lengths[it.tool]))
+            })
+        };
+        let having = postings().count() as f32;
+        let rarity = ((self.tools as f32 - having + 0.5) / (having + 0.5)).ln_1p();
+        postings().for_each(|(shelf, posting, lengths)| {
+            let weighed = (0..FIELDS).map(|field| {
+                let length = f32::from(lengths[field]) / self.mean_lengths[field];
+                WEIGHTS[field] * f32::from(posting.counts[field])
+                    / (1.0 - LENGTH_PENALTY + LENGTH_PENALTY * length)
+            });
+            let frequency: f32 = weighed.sum();
+            scores[shelf][posting.tool] += rarity * frequency / (SATURATION + frequency);
+        });
+    }
+}
+
+impl Shelf {
+    /// Built for the first search, so that a gateway without searches pays nothing.
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| Index::new(self.entries(Kind::Tool)))
+    }
+}

@@ -1,0 +1,112 @@
+//! `tollhouse approvals`.
+
+use clap::{Args, Subcommand};
+
+use super::Failed;
+use super::output::{self, say};
+use super::server::{State, StateOptions};
+use crate::admin::guard::{ApprovalId, ApprovalList, ApprovalReport, Denial, WhichApprovals};
+use crate::telemetry::Printable;
+
+#[derive(Args)]
+pub struct Approvals {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the requests for approval
+    List {
+        #[command(flatten)]
+        which: WhichApprovals,
+        #[command(flatten)]
+        options: StateOptions,
+    },
+    /// Let exactly that call run, once
+    Approve {
+        #[command(flatten)]
+        request: ApprovalId,
+        /// Without --server: who approves, a user with an API key in the rule's group
+        #[arg(long = "as", value_name = "USER", conflicts_with = "server")]
+        user: Option<String>,
+        #[command(flatten)]
+        options: StateOptions,
+    },
+    /// Refuse it, or take back an approval that has not been used
+    Deny {
+        #[command(flatten)]
+        denial: Denial,
+        #[command(flatten)]
+        options: StateOptions,
+    },
+}
+
+impl Approvals {
+    pub fn run(self) -> Result<(), Failed> {
+        super::runtime()?.block_on(self.action.run())
+    }
+}
+
+impl Action {
+    async fn run(self) -> Result<(), Failed> {
+        let (decided, options): (ApprovalReport, _) = match self {
+            Self::List { which, options } => return list(which, &options).await,
+            Self::Approve { request, user, options } => match options.open()? {
+                State::Here(office) => {
+                    (office.approve(&office.local_approver(user).await?, request).await?, options)
+                }
+                State::At(server) => (server.post("/approvals/approve", &request).await?, options),
+            },
+            Self::Deny { denial, options } => match options.open()? {
+                State::Here(office) => {
+                    (office.deny(&office.local_approver(None).await?, denial).await?, options)
+                }
+                State::At(server) => (server.post("/approvals/deny", &denial).await?, options),
+            },
+        };
+        if options.json {
+            output::json(&decided);
+        } else if decided.state == "waiting" {
+            say!("{}", Printable(format!("{} still waits for {}", decided.id, awaited(&decided))));
+        } else {
+            say!("{}", Printable(format!("{} is {}", decided.id, decided.state)));
+        }
+        Ok(())
+    }
+}
+
+async fn list(which: WhichApprovals, options: &StateOptions) -> Result<(), Failed> {
+    let is_one = which.id.is_some();
+    let list: ApprovalList = match options.open()? {
+        State::Here(office) => office.approvals(&office.local_approver(None).await?, which).await?,
+        State::At(server) => server.get("/approvals", &which).await?,
+    };
+    if options.json {
+        output::json(&list);
+    } else {
+        print(&list, is_one);
+    }
+    if is_one && list.approvals.is_empty() { Err(Failed::Check) } else { Ok(()) }
+}
+
+fn print(list: &ApprovalList, with_arguments: bool) {
+    let row = |it: &ApprovalReport| {
+        [&it.id, &it.state, &it.user, &it.target, &awaited(it), &it.expires].map(String::from)
+    };
+    let titles = ["ID", "STATE", "USER", "TARGET", "WAITS FOR", "EXPIRES"];
+    output::table(titles, list.approvals.iter().map(row));
+    if list.more > 0 {
+        say!("and {} more", list.more);
+    }
+    for arguments in list.approvals.iter().flat_map(|it| &it.arguments).filter(|_| with_arguments) {
+        say!("");
+        arguments.lines().for_each(|line| say!("{}", Printable(line)));
+    }
+}
+
+fn awaited(request: &ApprovalReport) -> String {
+    let open =
+        request.needs.iter().filter(|it| it.approved_by.is_none() && request.state == "waiting");
+    open.map(|need| need.groups.join(" or ")).collect::<Vec<_>>().join(", and ")
+}

@@ -1,0 +1,144 @@
+//! `tollhouse pins`.
+
+use clap::{Args, Subcommand};
+
+use super::Failed;
+use super::output::{self, say};
+use super::server::{State, StateOptions};
+use crate::admin::guard::{Decided, PinChoice, PinList, WhichPins};
+use crate::config::ExportedPins;
+use crate::telemetry::Printable;
+
+#[derive(Args)]
+pub struct Pins {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List each upstream's pins, and the changes that have been seen
+    List(Look),
+    /// Show each change beside what was approved; exits 1 if any is waiting
+    Diff(Look),
+    /// Add changed definitions to their pins
+    Approve(Decide),
+    /// Keep changed definitions hidden and refused, also with `pins: alert`
+    Deny(Decide),
+    /// Print the approved hashes, for guard.approved_pins
+    Export(StateOptions),
+}
+
+#[derive(Args)]
+struct Look {
+    #[command(flatten)]
+    which: WhichPins,
+    #[command(flatten)]
+    options: StateOptions,
+}
+
+#[derive(Args)]
+struct Decide {
+    #[command(flatten)]
+    choice: PinChoice,
+    #[command(flatten)]
+    options: StateOptions,
+}
+
+impl Pins {
+    pub fn run(self) -> Result<(), Failed> {
+        super::runtime()?.block_on(async {
+            match self.action {
+                Action::List(look) => look.report(print_tables).await.map(drop),
+                Action::Diff(look) => {
+                    let changes = look.report(print_diffs).await?.changes;
+                    if changes.iter().any(|it| it.state == "waiting") {
+                        Err(Failed::Check)
+                    } else {
+                        Ok(())
+                    }
+                }
+                Action::Approve(decide) => decide.run(true).await,
+                Action::Deny(decide) => decide.run(false).await,
+                Action::Export(options) => {
+                    let pins: ExportedPins = match options.open()? {
+                        State::Here(office) => office.export_pins().await?,
+                        State::At(server) => server.get("/pins/export", &()).await?,
+                    };
+                    output::json(&pins);
+                    Ok(())
+                }
+            }
+        })
+    }
+}
+
+impl Look {
+    async fn report(self, print: fn(&PinList)) -> Result<PinList, Failed> {
+        let list = match self.options.open()? {
+            State::Here(office) => office.pins(self.which).await?,
+            State::At(server) => server.get("/pins", &self.which).await?,
+        };
+        if self.options.json {
+            output::json(&list)
+        } else {
+            print(&list)
+        }
+        Ok(list)
+    }
+}
+
+impl Decide {
+    async fn run(self, approves: bool) -> Result<(), Failed> {
+        let path = if approves { "/pins/approve" } else { "/pins/deny" };
+        let decided: Decided = match self.options.open()? {
+            State::Here(office) => office.decide_pins(self.choice, approves, None).await?,
+            State::At(server) => server.post(path, &self.choice).await?,
+        };
+        if self.options.json {
+            output::json(&decided);
+            return Ok(());
+        }
+        for it in &decided.changes {
+            say!(
+                "{} {} {} {:.12}",
+                decided.state,
+                it.kind.name(),
+                Printable(&it.target),
+                Printable(&it.hash).to_string()
+            );
+        }
+        Ok(())
+    }
+}
+
+fn print_tables(list: &PinList) {
+    let upstreams = list.upstreams.iter().map(|it| {
+        let since = it.pinned_at.as_deref().unwrap_or("-");
+        [it.name.clone(), since.into(), it.pins.to_string(), it.waiting.to_string()]
+    });
+    output::table(["UPSTREAM", "SINCE", "PINS", "WAITING"], upstreams);
+    if !list.changes.is_empty() {
+        say!("");
+        let changes = list.changes.iter().map(|it| {
+            let (version, hash) = (&it.version, format!("{:.12}", it.version.hash));
+            [&version.target, version.kind.name(), &it.change, &it.state, &hash, &it.seen]
+                .map(String::from)
+        });
+        output::table(["TARGET", "KIND", "CHANGE", "STATE", "HASH", "SEEN"], changes);
+    }
+}
+
+fn print_diffs(list: &PinList) {
+    if list.changes.is_empty() {
+        say!("nothing differs from its pin");
+    }
+    for it in &list.changes {
+        let (kind, target, hash) = (it.version.kind.name(), &it.version.target, &it.version.hash);
+        say!(
+            "{}",
+            Printable(format!("=== {kind} {target}: {}, {}, hash {hash}", it.change, it.state))
+        );
+        it.diff.iter().for_each(|line| say!("{}", Printable(line)));
+    }
+}

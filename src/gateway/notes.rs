@@ -1,0 +1,59 @@
+//! What the guard rails add to a request's record. Most requests have none of it.
+
+use std::collections::BTreeMap;
+
+use super::measure::Wait;
+use crate::audit::Draft;
+use crate::mask::Sieve;
+
+#[derive(Default)]
+pub(super) struct Notes {
+    /// The user's marks, if a rule tested them.
+    pub marked: Vec<String>,
+    pub marks_set: Vec<String>,
+    pub approval_rules: Vec<String>,
+    /// The rules in shadow mode that would have held it.
+    pub shadow_approval_rules: Vec<String>,
+    /// The id of the request that was put to a group.
+    pub approval: Option<String>,
+    pub approved_by: Vec<String>,
+    /// For approvers, which is not the gateway's time.
+    pub wait: Wait,
+    pub masked_arguments: Finds,
+    pub masked_results: Finds,
+}
+
+/// How often the masks found each kind.
+#[derive(Default)]
+pub(super) struct Finds(BTreeMap<String, u64>);
+
+impl Notes {
+    pub fn add_to_call(&self, draft: &mut Draft) {
+        draft.list("marked", &self.marked);
+        draft.list("marks_set", &self.marks_set);
+        draft.list("approval_rules", &self.approval_rules);
+        draft.list("shadow_approval_rules", &self.shadow_approval_rules);
+        draft.optional("approval", self.approval.as_deref());
+        draft.list("approved_by", &self.approved_by);
+        self.masked_arguments.add_to(draft, "masked_arguments");
+    }
+
+    pub fn add_to_result(&self, draft: &mut Draft) {
+        self.masked_results.add_to(draft, "masked_results");
+    }
+}
+
+impl Finds {
+    pub fn count(&mut self, sieve: &Sieve) {
+        sieve
+            .found
+            .iter()
+            .for_each(|(kind, count)| *self.0.entry(kind.to_string()).or_default() += count);
+    }
+
+    fn add_to(&self, draft: &mut Draft, key: &str) {
+        if !self.0.is_empty() {
+            draft.json(key, &self.0);
+        }
+    }
+}

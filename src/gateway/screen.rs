@@ -1,0 +1,163 @@
+//! Applies the masks to what a call takes to its upstream, and to all that it brings back.
+
+use futures_util::FutureExt;
+
+use super::record::Record;
+use super::{Gateway, Outcome, Stop};
+use crate::catalog::Entry;
+use crate::config::Direction;
+use crate::guard::{GUARD_METRICS, Masks, sift_error, sift_json, sift_message};
+use crate::mask::Sieve;
+use crate::mcp::{Json, Method, Notification, RpcError, code};
+use crate::upstream::{Call, Event, Events, Flight, Question, Step};
+
+/// What the masks made of a call's arguments.
+pub(super) enum Screened {
+    Clean,
+    Masked,
+    /// With the kind of what was found.
+    Blocked(Box<str>),
+}
+
+impl Gateway {
+    /// Rules, limits, approvers and the audit log all get the masked arguments.
+    pub(super) fn screen_arguments(
+        &self,
+        entry: &Entry,
+        arguments: &mut Option<Json>,
+        record: &mut Record,
+    ) -> Screened {
+        let sieve = sieve_for(&self.masks, Direction::Arguments, entry);
+        let (Some(mut sieve), Some(arguments)) = (sieve, arguments) else { return Screened::Clean };
+        let Some(masked) = sift_json(&mut sieve, arguments) else { return Screened::Clean };
+        *arguments = masked;
+        record.with_arguments(Some(arguments.clone()));
+        record.notes().masked_arguments.count(&sieve);
+        GUARD_METRICS.sifted(Direction::Arguments, &sieve);
+        sieve.blocked.map_or(Screened::Masked, |kind| Screened::Blocked(kind.into()))
+    }
+
+    /// Runs a call whose notices and questions go to `inner`, and passes them on masked.
+    pub(super) async fn screen_events(
+        &self,
+        entry: &Entry,
+        mut call: impl Future<Output = Outcome> + Unpin,
+        inner: &Events,
+        outer: &Events,
+        record: &mut Record<'_>,
+    ) -> Outcome {
+        let mut reader = Flight::reading(inner.clone(), std::future::pending::<()>());
+        let outcome = loop {
+            tokio::select! {
+                biased;
+                Step::Event(event) = reader.next() => self.pass_on(entry, event, outer, record).await,
+                outcome = &mut call => break outcome,
+            }
+        };
+        while let Some(Step::Event(event)) = reader.next().now_or_never() {
+            self.pass_on(entry, event, outer, record).await;
+        }
+        outcome
+    }
+
+    /// Where a call's events must go first, if a mask applies to them.
+    pub(super) fn events_to_screen(&self, entry: &Entry) -> Option<Events> {
+        sieve_for(&self.masks, Direction::Results, entry).map(|_| Events::default())
+    }
+
+    pub(super) fn screen_outcome(
+        &self,
+        entry: &Entry,
+        mut outcome: Outcome,
+        record: &mut Record,
+    ) -> Outcome {
+        let Some(mut sieve) = sieve_for(&self.masks, Direction::Results, entry) else {
+            return outcome;
+        };
+        match outcome {
+            Ok(ref mut result) => drop(sift_message(&mut sieve, result)),
+            Err(Stop::Error(error)) => outcome = Err(sift_error(&mut sieve, error).into()),
+            Err(_) => {}
+        }
+        record.masked_results(&sieve);
+        GUARD_METRICS.sifted(Direction::Results, &sieve);
+        let Some(kind) = sieve.blocked else { return outcome };
+        let sentence = format!(
+            "The request ran, but its answer was withheld, because it holds something that must not pass ({kind}). \
+             Do not repeat it unchanged."
+        );
+        Err(Stop::refused("result_blocked", sentence))
+    }
+
+    /// For what an upstream says to a session between its calls. `None` if it is blocked.
+    pub fn screen_event(&self, event: Event) -> Option<Event> {
+        let is_the_gateways = matches!(&event, Event::Notice(it) if it.method.announces_change());
+        match self.masks.sieve(Direction::Results, None).filter(|_| !is_the_gateways) {
+            Some(mut sieve) => sift_event(&mut sieve, event),
+            None => Some(event),
+        }
+    }
+
+    async fn pass_on(&self, entry: &Entry, event: Event, to: &Events, record: &mut Record<'_>) {
+        let Some(mut sieve) = sieve_for(&self.masks, Direction::Results, entry) else { return };
+        let event = sift_event(&mut sieve, event);
+        record.masked_results(&sieve);
+        match event {
+            Some(Event::Notice(notice)) => to.send(notice).await,
+            Some(question) => to.offer(question),
+            None => {}
+        }
+    }
+}
+
+impl Screened {
+    /// Puts the masked `arguments` into the call, or refuses it.
+    pub fn apply(self, call: &mut Call, arguments: Option<&Json>) -> Result<(), Stop> {
+        match (self, arguments) {
+            (Self::Blocked(kind), _) => {
+                let sentence = format!(
+                    "The arguments hold something that must not be sent ({kind}), so the request did not run. \
+                     Leave it out, and do not send it in another form."
+                );
+                return Err(Stop::refused("arguments_blocked", sentence));
+            }
+            (Self::Masked, Some(all)) if call.method.is_extension() => {
+                call.params = all.as_object().unwrap_or_default();
+            }
+            (Self::Masked, Some(arguments)) => call.params.set("arguments", arguments.clone()),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Masks the news of a task. `None` if it is blocked.
+pub(super) fn screen_update(masks: &Masks, entry: &Entry, notice: Notification) -> Option<Event> {
+    let sieve = sieve_for(masks, Direction::Results, entry);
+    // That of a resource holds only its URI, by which the client knows its subscription.
+    match sieve.filter(|_| notice.method != Method::ResourceUpdated) {
+        Some(mut sieve) => sift_event(&mut sieve, Event::Notice(notice)),
+        None => Some(Event::Notice(notice)),
+    }
+}
+
+fn sieve_for<'a>(masks: &'a Masks, direction: Direction, entry: &Entry) -> Option<Sieve<'a>> {
+    if masks.is_empty() { None } else { masks.sieve(direction, Some(entry.as_target())) }
+}
+
+/// A notice that is blocked is dropped, and the upstream is told of such a question.
+fn sift_event(sieve: &mut Sieve, mut event: Event) -> Option<Event> {
+    let (Event::Notice(Notification { params, .. }) | Event::Ask(Question { params, .. })) =
+        &mut event;
+    sift_message(sieve, params);
+    GUARD_METRICS.sifted(Direction::Results, sieve);
+    match event {
+        _ if sieve.blocked.is_none() => return Some(event),
+        Event::Ask(question) => {
+            let why = "The gateway withheld this request, for something that it holds";
+            question.answer.send(Err(RpcError::new(code::REFUSED, why))).ok();
+        }
+        Event::Notice(_) => {}
+    }
+    None
+}

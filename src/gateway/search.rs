@@ -1,0 +1,75 @@
+//! The two tools of an endpoint with `catalog: search`.
+
+use super::record::Record;
+use super::{Client, Gateway, Outcome, Stop};
+use crate::catalog::{CALL_TOOL, SEARCH_TOOLS};
+use crate::guard::GUARD_METRICS;
+use crate::mcp::{Era, Json, Method, Object, compat};
+use crate::upstream::Call;
+
+const DEFAULT_MATCHES: u64 = 5;
+const MOST_MATCHES: u64 = 20;
+const LONGEST_QUERY: usize = 1024;
+
+/// What a request is, where tools are searched for.
+pub(super) enum Errand {
+    Plain,
+    Search,
+    /// It was a `call_tool`, and now is the call of the tool that it named.
+    Unwrapped,
+    /// A `call_tool` that names no tool, or could be read in two ways.
+    Malformed,
+}
+
+impl Errand {
+    pub fn of(client: &Client, call: &mut Call) -> Self {
+        if !client.viewer.profile.config.searches() || call.method != Method::CallTool {
+            return Self::Plain;
+        }
+        match call.params.str("name").as_deref() {
+            Some(SEARCH_TOOLS) => return Self::Search,
+            Some(CALL_TOOL) => {}
+            _ => return Self::Plain,
+        }
+        let mut inner = call.params.object("arguments").unwrap_or_default();
+        let is_clear = inner.ambiguous_key(&["name", "arguments"]).is_none();
+        let (name, arguments) = (inner.remove("name"), inner.remove("arguments"));
+        // Arguments that were put beside `name` must not be dropped without a word.
+        let Some(name) = name.filter(|name| name.is_string() && is_clear && inner.is_empty())
+        else {
+            return Self::Malformed;
+        };
+        call.params.set("name", name);
+        call.params.set("arguments", arguments.unwrap_or(Json::EMPTY_OBJECT));
+        Self::Unwrapped
+    }
+}
+
+pub(super) fn malformed_call() -> Stop {
+    let sentence = "call_tool takes only `name`, a string, and `arguments`, an object with the tool's own \
+                    arguments. Correct the call and repeat it.";
+    Stop::refused("invalid_arguments", sentence)
+}
+
+impl Gateway {
+    pub(super) async fn search(
+        &self,
+        client: &Client,
+        arguments: Option<Json>,
+        record: &mut Record<'_>,
+    ) -> Outcome {
+        let arguments = arguments.and_then(|it| it.as_object()).unwrap_or_default();
+        let query = arguments.str("query").ok_or_else(|| {
+            Stop::refused("invalid_arguments", "search_tools needs `query`, a string of keywords.")
+        })?;
+        record.write().await?;
+        let query = &query[..query.floor_char_boundary(LONGEST_QUERY)];
+        let limit = arguments.number("limit").unwrap_or(DEFAULT_MATCHES).clamp(1, MOST_MATCHES);
+        let found = self.catalog.search(&client.viewer, query, limit as usize).await;
+        GUARD_METRICS.searched(!found.is_empty());
+
+        let tools = Json::array(found.iter().map(|tool| tool.definition(Era::Modern)));
+        let text = Json::from(Object::default().with("tools", tools)).to_string();
+        Ok(Object::default().with("content", Json::array([&compat::text_block(&text).into()])))
+    }
+}

@@ -1,0 +1,78 @@
+//! What an approval is for.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::guard::sha256;
+use crate::identity::UserId;
+use crate::mcp::{Json, Object};
+use crate::policy::Rule;
+
+#[derive(Clone)]
+pub struct HeldCall {
+    pub user: UserId,
+    pub method: String,
+    pub target: String,
+    pub arguments: Json,
+    /// Of all the above, and of the rules that hold it with their approvers.
+    pub digest: String,
+}
+
+impl HeldCall {
+    pub fn new(
+        user: UserId,
+        method: &str,
+        target: &str,
+        arguments: Json,
+        rules: &[Arc<Rule>],
+    ) -> Self {
+        let mut rules: Vec<_> = (rules.iter())
+            .map(|rule| (&rule.name, rule.approvers.as_ref().map(|approvers| approvers.groups())))
+            .collect();
+        rules.sort();
+        let all = json!([user, method, target, rules, one_spelling(&arguments).to_string()]);
+        let digest = sha256(all.to_string().as_bytes());
+        Self { user, method: method.into(), target: target.into(), arguments, digest }
+    }
+
+    pub fn key(&self) -> String {
+        self.user_prefix() + &self.digest
+    }
+
+    pub(super) fn user_prefix(&self) -> String {
+        format!("{}/", &sha256(self.user.as_bytes())[..32])
+    }
+}
+
+/// White space, escapes and the order of keys do not count. Unlike in [`Json::canonical`], every
+/// digit of a number does.
+fn one_spelling(json: &Json) -> Json {
+    if let Some(object) = json.as_object() {
+        let mut members: Vec<_> = object.iter().collect();
+        members.sort_by(|(one, _), (other, _)| one.cmp(other));
+        let mut sorted = Object::default();
+        members.into_iter().for_each(|(key, value)| sorted.push(&key, one_spelling(value)));
+        return sorted.into();
+    }
+    if let Some(elements) = json.as_array() {
+        return Json::array(&elements.iter().map(one_spelling).collect::<Vec<_>>());
+    }
+    json.as_str().map_or_else(|| json.clone(), |text| Json::from(&*text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spelling_does_not_count_and_the_last_digit_of_a_long_number_does() {
+        let digest = |arguments: &'static str| {
+            let arguments = Json::parse(arguments.into()).unwrap();
+            HeldCall::new("alice".into(), "tools/call", "up/pay", arguments, &[]).digest
+        };
+        let plain = digest(r#"{"a":["A"],"b":100000000000000000000001}"#);
+        assert_eq!(plain, digest(r#"{"b": 100000000000000000000001, "\u0061": [ "\u0041" ]}"#));
+        assert_ne!(plain, digest(r#"{"a":["A"],"b":100000000000000000000002}"#));
+    }
+}

@@ -1,0 +1,203 @@
+//! Approvals: requests that wait in the store for a person, and are then good for one call.
+
+mod call;
+mod webhook;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use call::HeldCall;
+pub use webhook::Webhook;
+
+use super::{from_now, now, sha256, until};
+use crate::mcp::Json;
+use crate::store::{Database, Edit, Purpose, Sealer, Table, random};
+
+/// By [`HeldCall::key`].
+pub const REQUESTS: Table<Request> = Table::new("approvals");
+/// By a request's id, sealed. They are apart so that requests can be listed without them.
+const ARGUMENTS: Table<String> = Table::new("approval_arguments");
+/// The digests of questions to a caller whose answer has been used.
+const ANSWERED: Table<bool> = Table::new("approval_answers");
+/// The digests of `requestState`s with which an approved call may go on, once.
+const ROUNDS: Table<bool> = Table::new("approval_rounds");
+
+const MOST_REQUESTS: u64 = 2000;
+const MOST_REQUESTS_PER_USER: usize = 20;
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Request {
+    pub id: String,
+    pub user: String,
+    pub method: String,
+    pub target: String,
+    pub needs: Vec<Need>,
+    pub requested: i64,
+    pub expires: i64,
+    pub denial: Option<Denial>,
+}
+
+/// What one rule asks for.
+#[derive(Clone, Deserialize, Serialize, schemars::JsonSchema)]
+pub struct Need {
+    pub rule: String,
+    pub groups: Vec<String>,
+    pub approved_by: Option<String>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Denial {
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+pub enum Opened {
+    New(Request),
+    Known(Request),
+    /// The user, or all users together, have too many.
+    NoRoom,
+}
+
+/// The approvals in one store.
+pub struct Approvals<'a>(pub &'a Database);
+
+impl Approvals<'_> {
+    /// Finds the request for exactly this call, or makes it.
+    pub async fn open(
+        &self,
+        call: &HeldCall,
+        needs: Vec<Need>,
+        sealer: &Sealer,
+        lifetime: Duration,
+    ) -> anyhow::Result<Opened> {
+        let key = call.key();
+        if let Some(known) = self.0.get(&REQUESTS, &key).await? {
+            return Ok(Opened::Known(known));
+        }
+        if self.0.list(&REQUESTS, &call.user_prefix()).await?.len() >= MOST_REQUESTS_PER_USER
+            || self.0.count(&REQUESTS).await? >= MOST_REQUESTS
+        {
+            return Ok(Opened::NoRoom);
+        }
+        let request = Request {
+            id: hex::encode(random::<8>()),
+            user: call.user.to_string(),
+            method: call.method.clone(),
+            target: call.target.clone(),
+            needs,
+            requested: now(),
+            expires: from_now(lifetime),
+            denial: None,
+        };
+        let sealed =
+            sealer.seal(Purpose::Approval, &request.bound_to(), lifetime, call.arguments.bytes());
+        self.0.put(&ARGUMENTS, &request.id, &sealed, Some(lifetime)).await?;
+        let add = |known: Option<Request>| match known {
+            Some(known) => (Edit::Keep, Opened::Known(known)),
+            None => (Edit::Put(request.clone(), Some(lifetime)), Opened::New(request.clone())),
+        };
+        let opened = self.0.update(&REQUESTS, &key, add).await?;
+        if matches!(opened, Opened::Known(_)) {
+            self.0.take(&ARGUMENTS, &request.id).await?;
+        }
+        Ok(opened)
+    }
+
+    /// Each under its key, oldest first.
+    pub async fn list(&self) -> anyhow::Result<Vec<(String, Request)>> {
+        let mut requests = self.0.list(&REQUESTS, "").await?;
+        requests.sort_by_key(|(_, request)| request.requested);
+        Ok(requests)
+    }
+
+    pub async fn arguments(
+        &self,
+        request: &Request,
+        sealer: &Sealer,
+    ) -> anyhow::Result<Option<Json>> {
+        let sealed = self.0.get(&ARGUMENTS, &request.id).await?;
+        let opened = sealed
+            .and_then(|it| sealer.open(Purpose::Approval, &request.bound_to(), it.as_bytes()));
+        Ok(opened.and_then(|text| Json::parse(text.into()).ok()))
+    }
+
+    /// Changes the request under `key`, unless it is no longer the one with this id, or `decide`
+    /// says no. A final decision lasts for `lifetime`.
+    pub async fn decide(
+        &self,
+        key: &str,
+        id: &str,
+        lifetime: Duration,
+        decide: impl Fn(&mut Request) -> bool + Send + Sync,
+    ) -> anyhow::Result<Option<Request>> {
+        let change = |request: Option<Request>| {
+            let Some(mut request) = request.filter(|it| it.id == id) else {
+                return (Edit::Keep, None);
+            };
+            if !decide(&mut request) {
+                return (Edit::Keep, None);
+            }
+            if !request.is_waiting() {
+                request.expires = from_now(lifetime);
+            }
+            (Edit::Put(request.clone(), Some(until(request.expires))), Some(request))
+        };
+        self.0.update(&REQUESTS, key, change).await
+    }
+
+    /// True for one caller alone, of all on all replicas.
+    pub async fn spend(&self, call: &HeldCall, id: &str) -> anyhow::Result<bool> {
+        let spend = |request: Option<Request>| match request {
+            Some(request) if request.id == id && request.is_approved() => (Edit::Remove, true),
+            _ => (Edit::Keep, false),
+        };
+        let is_spent = self.0.update(&REQUESTS, &call.key(), spend).await?;
+        if is_spent {
+            // Otherwise they expire.
+            self.0.take(&ARGUMENTS, id).await.ok();
+        }
+        Ok(is_spent)
+    }
+
+    /// True the first time. The note of it must outlast the `state`.
+    pub async fn spend_answer(&self, state: &str, lifetime: Duration) -> anyhow::Result<bool> {
+        self.0
+            .add(
+                &ANSWERED,
+                &sha256(state.as_bytes()),
+                &true,
+                Some(lifetime * 2 + Duration::from_mins(1)),
+            )
+            .await
+    }
+
+    pub async fn allow_round(&self, state: &str, lifetime: Duration) -> anyhow::Result<()> {
+        self.0.put(&ROUNDS, &sha256(state.as_bytes()), &true, Some(lifetime)).await
+    }
+
+    /// True once for each [`Self::allow_round`].
+    pub async fn spend_round(&self, state: &str) -> anyhow::Result<bool> {
+        Ok(self.0.take(&ROUNDS, &sha256(state.as_bytes())).await?.is_some())
+    }
+}
+
+impl Request {
+    pub fn is_approved(&self) -> bool {
+        self.denial.is_none() && self.needs.iter().all(|need| need.approved_by.is_some())
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.denial.is_none() && !self.is_approved()
+    }
+
+    fn bound_to(&self) -> [&[u8]; 3] {
+        [self.user.as_bytes(), b"arguments", self.id.as_bytes()]
+    }
+}
+
+impl Need {
+    pub fn is_for(&self, groups: &[String]) -> bool {
+        self.groups.iter().any(|group| groups.contains(group))
+    }
+}

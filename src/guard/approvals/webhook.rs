@@ -1,0 +1,80 @@
+//! Tells another system that a request waits. The arguments stay behind the admin API.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use aws_lc_rs::hmac;
+use http::header::CONTENT_TYPE;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::Request;
+use crate::audit::Audit;
+use crate::config::{HttpUrl, WebhookConfig};
+use crate::guard::{GUARD_METRICS, now};
+use crate::identity::Time;
+use crate::net::{Client, describe};
+
+const SIGNATURE: &str = "tollhouse-signature";
+const PATIENCE: Duration = Duration::from_secs(10);
+const SECONDS_BEFORE_EACH_TRY: [u64; 4] = [0, 1, 5, 30];
+
+pub struct Webhook {
+    url: HttpUrl,
+    key: hmac::Key,
+    client: Client,
+}
+
+impl Webhook {
+    pub fn new(config: &WebhookConfig) -> anyhow::Result<Self> {
+        Ok(Self {
+            url: config.url.clone(),
+            key: hmac::Key::new(hmac::HMAC_SHA256, config.secret.expose().as_bytes()),
+            client: Client::new(&config.tls).context("guard.approvals.webhook")?,
+        })
+    }
+
+    pub async fn announce(&self, request: &Request, audit: &Audit) {
+        let needs =
+            request.needs.iter().map(|need| json!({"rule": need.rule, "groups": need.groups}));
+        let body = json!({
+            "event": "approval_requested",
+            "id": request.id,
+            "user": request.user,
+            "method": request.method,
+            "target": crate::mask::text(&request.target),
+            "needs": needs.collect::<Vec<_>>(),
+            "expires": Time(request.expires).to_string(),
+        });
+        let mut why = String::new();
+        for seconds in SECONDS_BEFORE_EACH_TRY {
+            sleep(Duration::from_secs(seconds)).await;
+            match self.send(body.to_string()).await {
+                Ok(()) => return GUARD_METRICS.webhook("delivered"),
+                Err(error) => why = error.to_string(),
+            }
+        }
+        GUARD_METRICS.webhook("failed");
+        tracing::warn!(
+            "the approval {} could not be announced to {:?}: {why}",
+            request.id,
+            self.url
+        );
+        audit.event("approval_unannounced", json!({"id": request.id, "error": why}));
+    }
+
+    async fn send(&self, body: String) -> anyhow::Result<()> {
+        let time = now() / 1000;
+        let signature = hex::encode(hmac::sign(&self.key, format!("{time}.{body}").as_bytes()));
+        let request = http::Request::post(self.url.as_str())
+            .header(CONTENT_TYPE, "application/json")
+            .header(SIGNATURE, format!("t={time},v1={signature}"))
+            .body(body.into())?;
+        let response = timeout(PATIENCE, self.client.send(request))
+            .await
+            .context("it did not answer in time")?;
+        let status = response.map_err(|error| anyhow!(describe(&error)))?.status();
+        ensure!(status.is_success(), "it answered {status}");
+        Ok(())
+    }
+}

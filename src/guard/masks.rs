@@ -1,0 +1,137 @@
+//! The configured masks, and which parts of an MCP message they may change.
+
+use crate::config::{Direction, GuardConfig, MaskAction, MaskConfig, MaskEntry};
+use crate::mask::{Mask, Reach, Sieve};
+use crate::mcp::{Json, Object, RpcError, code};
+use crate::policy::Target;
+
+/// Single values that the protocol gives a meaning to, binary content, and the address of a page
+/// that the user is asked to open.
+const KEPT: &[&str] = &[
+    "type",
+    "role",
+    "mimeType",
+    "blob",
+    "lastModified",
+    "resultType",
+    "requestState",
+    "cacheScope",
+    "taskId",
+    "status",
+    "createdAt",
+    "lastUpdatedAt",
+    "level",
+    "progressToken",
+    "method",
+    "mode",
+    "url",
+    "elicitationId",
+];
+/// Objects of the protocol, or arrays of them.
+const PARTS: &[&str] = &[
+    "content",
+    "contents",
+    "resource",
+    "messages",
+    "annotations",
+    "completion",
+    "result",
+    "error",
+    "inputRequests",
+    "params",
+    "elicitations",
+];
+/// Keys and numbers in these are not data either.
+const SHAPES: &[&str] = &["requestedSchema", "tools", "toolChoice", "modelPreferences", "icons"];
+/// Any JSON value, a lone number too.
+const DATA: &[&str] = &["structuredContent", "data"];
+
+#[derive(Default)]
+pub struct Masks(Vec<(Mask, MaskConfig)>);
+
+impl Masks {
+    pub fn new(config: &GuardConfig) -> Self {
+        let mask = |MaskEntry(config): &MaskEntry| {
+            let patterns = config.patterns.iter().map(|pattern| pattern.0.clone()).collect();
+            let (name, blocks) =
+                (config.name.as_deref().unwrap_or_default(), config.action == MaskAction::Block);
+            (Mask::new(name, &config.detect, patterns, &config.fields, blocks), config.clone())
+        };
+        Self(config.mask.iter().map(mask).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `None` if no mask applies. A message whose target is not known gets every mask.
+    pub fn sieve(&self, direction: Direction, target: Option<Target>) -> Option<Sieve<'_>> {
+        let applies = |config: &MaskConfig| {
+            config.only.is_none_or(|only| only == direction)
+                && config.targets.as_ref().zip(target).is_none_or(|(globs, target)| {
+                    globs.matches(target.name)
+                        || target.plain_name().is_some_and(|plain| globs.matches(&plain))
+                })
+        };
+        let masks = self.0.iter().filter(|(_, config)| applies(config)).map(|(mask, _)| mask);
+        Some(Sieve::new(masks)).filter(|sieve| !sieve.is_empty())
+    }
+}
+
+/// The masked copy of a value that is all data, if anything was found in it.
+pub fn sift_json(sieve: &mut Sieve, json: &Json) -> Option<Json> {
+    sift(sieve, json, Reach::Data)
+}
+
+/// Masks a result, or the params of a notice or a question, and says whether it has changed.
+pub fn sift_message(sieve: &mut Sieve, message: &mut Object) -> bool {
+    let is_binary = message.says("type", "image") || message.says("type", "audio");
+    let asks_for_visits =
+        message.get("code").and_then(Json::decode) == Some(code::URL_ELICITATION_REQUIRED);
+    let keys: Vec<String> = message.iter().map(|(key, _)| key.into()).collect();
+    let mut has_changed = false;
+    for (key, value) in keys.iter().map(String::as_str).zip(message.values_mut()) {
+        let is_nested = matches!(value.bytes()[0], b'{' | b'[');
+        let masked = match key {
+            "data" if is_binary => None,
+            "data" if asks_for_visits => sift_part(sieve, value, false),
+            _ if DATA.contains(&key) => sift_json(sieve, value),
+            _ if KEPT.contains(&key) && !is_nested => None,
+            _ if PARTS.contains(&key) => sift_part(sieve, value, key == "inputRequests"),
+            _ if SHAPES.contains(&key) || !is_nested => sift(sieve, value, Reach::Strings),
+            _ => sift_json(sieve, value),
+        };
+        has_changed |= masked.map(|masked| *value = masked).is_some();
+    }
+    has_changed
+}
+
+pub fn sift_error(sieve: &mut Sieve, error: RpcError) -> RpcError {
+    let mut fields = error.fields().clone();
+    let masked = sift_message(sieve, &mut fields).then(|| RpcError::parse(&fields.into()));
+    masked.flatten().unwrap_or(error)
+}
+
+/// `is_map` says that the object's members are parts, under keys of the upstream's choice.
+fn sift_part(sieve: &mut Sieve, part: &Json, is_map: bool) -> Option<Json> {
+    let mut sift_all = |values: &mut dyn Iterator<Item = &mut Json>| {
+        values.filter_map(|value| sift_part(sieve, value, false).map(|it| *value = it)).count() > 0
+    };
+    match (part.as_object(), part.as_array()) {
+        (Some(mut map), _) if is_map => {
+            let has_changed = sift_all(&mut map.values_mut());
+            has_changed.then(|| map.into())
+        }
+        (_, Some(mut elements)) => {
+            sift_all(&mut elements.iter_mut()).then(|| Json::array(&elements))
+        }
+        (Some(mut object), _) => sift_message(sieve, &mut object).then(|| object.into()),
+        (None, None) => sift_json(sieve, part),
+    }
+}
+
+fn sift(sieve: &mut Sieve, json: &Json, reach: Reach) -> Option<Json> {
+    let masked = sieve.json(&String::from_utf8_lossy(json.bytes()), reach)?;
+    // Should a copy ever be invalid, the value is lost, and what was found in it is not let out.
+    Some(Json::parse(masked.into()).unwrap_or(Json::literal("null")))
+}

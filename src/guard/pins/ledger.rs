@@ -1,0 +1,245 @@
+//! One upstream's pins, as the store holds them.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::guard::now;
+use crate::store::Table;
+
+/// By upstream. All of an upstream is one value, so that its first listing is pinned whole or not
+/// at all, by one replica.
+pub const LEDGERS: Table<Ledger> = Table::new("pins");
+
+/// Of each kind, a pin holds this many versions. The oldest gives way.
+const MOST_VERSIONS: usize = 16;
+/// A change that finds no room is not recorded, and so stays unapproved.
+const MOST_CHANGE_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Ledger {
+    /// A ledger that is younger than the one known was begun in a store that had been emptied.
+    pub begun: i64,
+    /// By original name. Instructions have the empty name.
+    pub pins: BTreeMap<Sort, BTreeMap<String, Pin>>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Sort {
+    Tool,
+    Prompt,
+    Instructions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Pin {
+    /// Hashes, oldest first.
+    pub approved: Vec<String>,
+    /// The JSON of an approved version, for changes to be compared with.
+    pub definition: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+}
+
+/// A version that was listed, and has not been approved.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Change {
+    pub hash: String,
+    pub definition: Option<String>,
+    pub seen: i64,
+    pub is_denied: bool,
+}
+
+/// One thing that an upstream lists.
+#[derive(Clone, Copy)]
+pub struct Listed<'a> {
+    pub sort: Sort,
+    pub name: &'a str,
+    pub hash: &'a str,
+}
+
+impl Ledger {
+    pub(super) fn new() -> Self {
+        Self { begun: now(), pins: BTreeMap::new() }
+    }
+
+    pub fn pin(&self, sort: Sort, name: &str) -> Option<&Pin> {
+        self.pins.get(&sort)?.get(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Sort, &str, &Pin)> {
+        self.pins
+            .iter()
+            .flat_map(|(sort, pins)| pins.iter().map(|(name, pin)| (*sort, &**name, pin)))
+    }
+
+    /// Whether [`Self::compare`] would have nothing to add.
+    pub(super) fn has_seen(&self, listed: Listed, is_in_file: bool) -> bool {
+        self.pin(listed.sort, listed.name).is_some_and(|pin| {
+            if is_in_file || pin.approves(listed.hash) {
+                pin.definition.is_some()
+            } else {
+                pin.change(listed.hash).is_some_and(|change| change.definition.is_some())
+            }
+        })
+    }
+
+    pub(super) fn pin_afresh(&mut self, listed: Listed, definition: &str) {
+        let pin = self.pin_mut(listed);
+        (pin.approved, pin.definition) = (vec![listed.hash.into()], Some(definition.into()));
+    }
+
+    /// Takes note of a listing, and returns what is new in it.
+    pub(super) fn compare<'a>(
+        &mut self,
+        listing: &[(Listed<'a>, String)],
+        is_in_file: impl Fn(Listed) -> bool,
+    ) -> Vec<Listed<'a>> {
+        let changes = self.iter().flat_map(|(.., pin)| &pin.changes);
+        let mut bytes: usize =
+            changes.map(|it| it.definition.as_ref().map_or(0, String::len) + 256).sum();
+        let mut news = Vec::new();
+        for (listed, definition) in listing {
+            let is_in_file = is_in_file(*listed);
+            let is_known = self
+                .pin(listed.sort, listed.name)
+                .is_some_and(|pin| pin.approves(listed.hash) || pin.change(listed.hash).is_some());
+            if !is_known && !is_in_file {
+                news.push(*listed);
+                bytes += definition.len() + 256;
+                if bytes > MOST_CHANGE_BYTES {
+                    continue;
+                }
+            }
+            let pin = self.pin_mut(*listed);
+            let kept = if is_in_file || pin.approves(listed.hash) {
+                &mut pin.definition
+            } else {
+                &mut pin.note(listed.hash).definition
+            };
+            kept.get_or_insert_with(|| definition.clone());
+        }
+        news
+    }
+
+    /// Says whether there was such a change.
+    pub fn approve(&mut self, listed: Listed) -> bool {
+        let Some(pin) = self.pin_with_change(listed) else { return false };
+        let change = pin.changes.extract_if(.., |change| change.hash == listed.hash).last();
+        pin.definition = change.and_then(|change| change.definition);
+        pin.approved.push(listed.hash.into());
+        pin.approved.drain(..pin.approved.len().saturating_sub(MOST_VERSIONS));
+        true
+    }
+
+    /// Says whether there was such a change.
+    pub fn deny(&mut self, listed: Listed) -> bool {
+        let Some(pin) = self.pin_with_change(listed) else { return false };
+        pin.changes.iter_mut().for_each(|change| change.is_denied |= change.hash == listed.hash);
+        pin.trim(true);
+        true
+    }
+
+    /// The copy for memory, in which each definition is empty.
+    pub(super) fn without_text(mut self) -> Self {
+        for pin in self.pins.values_mut().flat_map(BTreeMap::values_mut) {
+            let texts = pin.changes.iter_mut().map(|change| &mut change.definition);
+            texts.chain([&mut pin.definition]).flatten().for_each(|text| *text = String::new());
+        }
+        self
+    }
+
+    /// What the copy in memory can give back to the store. The next listing brings the text again.
+    pub(super) fn decisions(&self) -> Self {
+        let mut ledger = self.clone();
+        for pin in ledger.pins.values_mut().flat_map(BTreeMap::values_mut) {
+            pin.definition = None;
+            pin.changes.retain(|change| change.is_denied);
+            pin.changes.iter_mut().for_each(|change| change.definition = None);
+        }
+        ledger
+    }
+
+    fn pin_mut(&mut self, listed: Listed) -> &mut Pin {
+        self.pins.entry(listed.sort).or_default().entry(listed.name.into()).or_default()
+    }
+
+    fn pin_with_change(&mut self, listed: Listed) -> Option<&mut Pin> {
+        let pin = self.pins.get_mut(&listed.sort)?.get_mut(listed.name)?;
+        pin.change(listed.hash).is_some().then_some(pin)
+    }
+}
+
+impl Pin {
+    pub fn approves(&self, hash: &str) -> bool {
+        self.approved.iter().any(|approved| approved == hash)
+    }
+
+    pub fn change(&self, hash: &str) -> Option<&Change> {
+        self.changes.iter().find(|change| change.hash == hash)
+    }
+
+    fn note(&mut self, hash: &str) -> &mut Change {
+        if self.change(hash).is_none() {
+            let change =
+                Change { hash: hash.into(), definition: None, seen: now(), is_denied: false };
+            self.changes.push(change);
+            self.trim(false);
+        }
+        let change = self.changes.iter_mut().find(|change| change.hash == hash);
+        change.expect("it was there, or is the newest")
+    }
+
+    /// Waiting changes never push out a denial.
+    fn trim(&mut self, is_denied: bool) {
+        let alike = self.changes.iter().filter(|change| change.is_denied == is_denied).count();
+        let oldest = self.changes.extract_if(.., |change| change.is_denied == is_denied);
+        oldest.take(alike.saturating_sub(MOST_VERSIONS)).for_each(drop);
+    }
+}
+
+impl Sort {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Prompt => "prompt",
+            Self::Instructions => "instructions",
+        }
+    }
+
+    /// As in an exported file.
+    pub fn key(self, name: &str) -> String {
+        if name.is_empty() { self.name().into() } else { format!("{}/{name}", self.name()) }
+    }
+}
+
+impl Listed<'_> {
+    /// Instructions have their upstream for a target.
+    pub fn target(&self, upstream: &str) -> String {
+        if self.name.is_empty() { upstream.into() } else { format!("{upstream}/{}", self.name) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_definition_that_never_stops_changing_is_bounded_and_keeps_its_denial() {
+        let listed = |hash| Listed { sort: Sort::Tool, name: "echo", hash };
+        let (mut ledger, hashes) =
+            (Ledger::new(), (0..100).map(|n| n.to_string()).collect::<Vec<_>>());
+        for hash in &hashes {
+            assert_eq!(ledger.compare(&[(listed(hash), "{}".into())], |_| false).len(), 1);
+            ledger.deny(listed("0"));
+        }
+        let pin = ledger.pin(Sort::Tool, "echo").unwrap();
+        assert_eq!(pin.changes.len(), MOST_VERSIONS + 1);
+        assert!(pin.change("0").unwrap().is_denied && pin.change("99").is_some());
+    }
+}

@@ -1,0 +1,216 @@
+//! Pins: the definitions of each upstream that have been approved.
+//!
+//! The store has a [`Ledger`] for each upstream. [`Pins`] compares listings with it, and keeps the
+//! copy in memory that requests are judged by.
+
+mod ledger;
+mod pinned;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+use serde_json::json;
+use tokio::sync::Mutex;
+
+pub use ledger::{Change, LEDGERS, Ledger, Listed, Sort};
+pub use pinned::{Ledgers, Pinned};
+
+use super::{GUARD_METRICS, sha256};
+use crate::audit::Audit;
+use crate::store::{Database, Edit, StateDir};
+use crate::telemetry::Printable;
+
+/// Of one listing's changes, this many get an event and a line of their own.
+const MOST_REPORTED: usize = 100;
+
+/// It lasts across reloads.
+pub struct Pins {
+    database: Database,
+    audit: Arc<Audit>,
+    /// A file here for each upstream that has had pins outlasts a store that is emptied. A command
+    /// that only looks has no such folder, and writes nothing.
+    witnesses: Option<PathBuf>,
+    known: ArcSwap<Ledgers>,
+    /// Held from reading the store to updating `known`, so that an older reading never wins.
+    turn: Mutex<()>,
+    is_behind: AtomicBool,
+}
+
+/// Where the ledger that a listing is compared with came from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Store,
+    /// The store had lost it, and memory had not.
+    Memory,
+    /// It is empty, because the file has the upstream's pins.
+    File,
+    /// It is empty, because the upstream's pins are lost.
+    Loss,
+    FirstListing,
+}
+
+impl Pins {
+    pub fn new(database: Database, audit: Arc<Audit>, state: Option<&StateDir>) -> Arc<Self> {
+        Arc::new(Self {
+            database,
+            audit,
+            witnesses: state.map(|state| state.path().join("pinned")),
+            known: ArcSwap::default(),
+            turn: Mutex::default(),
+            is_behind: false.into(),
+        })
+    }
+
+    pub fn known(&self) -> Arc<Ledgers> {
+        self.known.load_full()
+    }
+
+    /// Whether some listing may not have been compared. Asking is a promise to compare them all.
+    pub fn take_backlog(&self) -> bool {
+        self.is_behind.swap(false, Ordering::Relaxed)
+    }
+
+    /// Pins a first listing, or records what a later one has changed. Each definition is JSON.
+    pub async fn review(&self, rules: &Pinned, upstream: &str, listing: &[(Listed<'_>, String)]) {
+        let _turn = self.turn.lock().await;
+        // While the store is away, listings do not each wait to find that out.
+        if self.is_behind.load(Ordering::Relaxed) {
+            return;
+        }
+        if let Err(error) = self.settle(rules, upstream, listing).await {
+            tracing::warn!("{upstream} cannot be compared with its pins yet: {error:#}");
+            self.is_behind.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Reads what others have decided, and gives the store back what it has lost.
+    pub async fn refresh(&self, rules: &Pinned) -> anyhow::Result<()> {
+        let _turn = self.turn.lock().await;
+        let stored = self.database.list(&LEDGERS, "").await?.into_iter();
+        let mut ledgers: Ledgers =
+            stored.map(|(name, it)| (name, Arc::new(it.without_text()))).collect();
+        for (upstream, known) in self.known().iter() {
+            if ledgers.get(upstream).is_none_or(|stored| stored.begun > known.begun) {
+                self.is_behind.store(true, Ordering::Relaxed);
+                ledgers.insert(upstream.clone(), self.settle(rules, upstream, &[]).await?);
+            }
+        }
+        for upstream in ledgers.keys().filter(|name| !self.known.load().contains_key(*name)) {
+            self.leave_witness(upstream).await;
+        }
+        if ledgers != **self.known.load() {
+            self.known.store(Arc::new(ledgers));
+        }
+        Ok(())
+    }
+
+    async fn settle(
+        &self,
+        rules: &Pinned,
+        upstream: &str,
+        listing: &[(Listed<'_>, String)],
+    ) -> anyhow::Result<Arc<Ledger>> {
+        let known = self.known.load().get(upstream).cloned();
+        let had_pins = self.witness(upstream).is_some_and(|file| file.exists());
+        let compare = |stored: Option<Ledger>| {
+            let (mut ledger, origin) = match (&stored, &known) {
+                (Some(stored), Some(known)) if stored.begun > known.begun => {
+                    (known.decisions(), Origin::Memory)
+                }
+                (Some(stored), _) => (stored.clone(), Origin::Store),
+                (None, Some(known)) => (known.decisions(), Origin::Memory),
+                _ if rules.file_names(upstream) => (Ledger::new(), Origin::File),
+                _ if had_pins => (Ledger::new(), Origin::Loss),
+                _ => (Ledger::new(), Origin::FirstListing),
+            };
+            if origin == Origin::FirstListing {
+                listing
+                    .iter()
+                    .for_each(|(listed, definition)| ledger.pin_afresh(*listed, definition));
+            }
+            let news = ledger.compare(listing, |listed| rules.is_in_file(upstream, listed));
+            let is_written = self.witnesses.is_some() && stored.as_ref() != Some(&ledger);
+            let edit = if is_written { Edit::Put(ledger.clone(), None) } else { Edit::Keep };
+            (edit, (Arc::new(ledger.without_text()), origin, news))
+        };
+        let (ledger, origin, news) = self.database.update(&LEDGERS, upstream, compare).await?;
+        self.report_origin(upstream, origin, &ledger);
+        self.report_changes(rules, upstream, &news);
+        self.leave_witness(upstream).await;
+        let mut ledgers = Ledgers::clone(&self.known.load());
+        ledgers.insert(upstream.into(), ledger.clone());
+        self.known.store(Arc::new(ledgers));
+        Ok(ledger)
+    }
+
+    fn report_origin(&self, upstream: &str, origin: Origin, ledger: &Ledger) {
+        let pins = ledger.iter().filter(|(.., pin)| !pin.approved.is_empty()).count();
+        let (event, counted) = match origin {
+            Origin::Store | Origin::File => return,
+            Origin::FirstListing => {
+                tracing::info!(
+                    "{upstream} had no pins, so its {pins} definitions were pinned unreviewed"
+                );
+                ("pins_created", "pinned")
+            }
+            Origin::Memory => {
+                tracing::warn!(
+                    "the store had lost the pins of {upstream}, which were put back from memory"
+                );
+                ("pins_restored", "restored")
+            }
+            Origin::Loss => {
+                tracing::warn!(
+                    "the store has lost the pins of {upstream}, so nothing of it counts as approved; \
+                     see `tollhouse pins diff`, or restore a backup"
+                );
+                ("pins_lost", "lost")
+            }
+        };
+        GUARD_METRICS.pin_event(counted, 1);
+        self.audit.event(event, json!({"upstream": upstream, "pins": pins}));
+    }
+
+    fn report_changes(&self, rules: &Pinned, upstream: &str, news: &[Listed]) {
+        GUARD_METRICS.pin_event("changed", news.len());
+        for listed in news.iter().take(MOST_REPORTED) {
+            let (kind, target) = (listed.sort.name(), listed.target(upstream));
+            let is_withheld = rules.withholds(upstream, *listed);
+            tracing::warn!(
+                "{kind} {:.200}: not as pinned, and {}; see `tollhouse pins diff`",
+                Printable(&target).to_string(),
+                if is_withheld { "withheld until approved" } else { "served all the same" },
+            );
+            let details = json!({"kind": kind, "target": target, "hash": listed.hash, "withheld": is_withheld});
+            self.audit.event("pin_changed", details);
+        }
+        if let more @ 1.. = news.len().saturating_sub(MOST_REPORTED) {
+            tracing::warn!("{more} more definitions of {upstream} are not as pinned");
+            self.audit.event("pin_changed", json!({"target": upstream, "more": more}));
+        }
+    }
+
+    fn witness(&self, upstream: &str) -> Option<PathBuf> {
+        Some(self.witnesses.as_ref()?.join(&sha256(upstream.as_bytes())[..32]))
+    }
+
+    async fn leave_witness(&self, upstream: &str) {
+        let Some((folder, file)) = self.witnesses.as_ref().zip(self.witness(upstream)) else {
+            return;
+        };
+        let write = async {
+            tokio::fs::create_dir_all(folder).await?;
+            tokio::fs::write(&file, format!("{upstream}\n")).await
+        };
+        if !file.exists()
+            && let Err(error) = write.await
+        {
+            tracing::warn!(
+                "cannot write {}, so a loss of pins may go unnoticed: {error}",
+                file.display()
+            );
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Every upstream's pins at one moment, under one configuration.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::{Change, Ledger, Listed};
+use crate::config::{GuardConfig, PinFile, PinMode};
+
+pub type Ledgers = HashMap<String, Arc<Ledger>>;
+
+#[derive(Clone)]
+pub struct Pinned {
+    pub mode: PinMode,
+    file: PinFile,
+    pub ledgers: Arc<Ledgers>,
+}
+
+impl Pinned {
+    pub fn new(config: &GuardConfig, ledgers: Arc<Ledgers>) -> Self {
+        Self { mode: config.pins, file: config.approved_pins.clone().unwrap_or_default(), ledgers }
+    }
+
+    /// Whether this version is to be hidden and refused. What was denied is so under `alert` too.
+    pub fn withholds(&self, upstream: &str, listed: Listed) -> bool {
+        let pin = || self.ledgers.get(upstream)?.pin(listed.sort, listed.name);
+        let is_doubted = match self.mode {
+            PinMode::Off => false,
+            PinMode::Alert => {
+                pin().and_then(|pin| pin.change(listed.hash)).is_some_and(|it| it.is_denied)
+            }
+            PinMode::Enforce => !pin().is_some_and(|pin| pin.approves(listed.hash)),
+        };
+        is_doubted && !self.is_in_file(upstream, listed)
+    }
+
+    /// The changes of an upstream that neither the store nor the file approves.
+    pub fn changes(&self, upstream: &str) -> impl Iterator<Item = (Listed<'_>, &Change)> {
+        let pins = self.ledgers.get(upstream).into_iter().flat_map(|ledger| ledger.iter());
+        let changes = pins.flat_map(|(sort, name, pin)| {
+            pin.changes
+                .iter()
+                .map(move |change| (Listed { sort, name, hash: &change.hash }, change))
+        });
+        changes.filter(move |(listed, _)| !self.is_in_file(upstream, *listed))
+    }
+
+    pub fn waiting(&self, upstream: &str) -> usize {
+        let changes = self.changes(upstream).filter(|_| self.mode != PinMode::Off);
+        changes.filter(|(_, change)| !change.is_denied).count()
+    }
+
+    /// What the store or the file approves, in the file's form.
+    pub fn approved(&self, upstream: &str) -> BTreeMap<String, Vec<String>> {
+        let mut all = self.file.0.upstreams.get(upstream).cloned().unwrap_or_default();
+        for (sort, name, pin) in self.ledgers.get(upstream).into_iter().flat_map(|it| it.iter()) {
+            all.entry(sort.key(name)).or_default().extend_from_slice(&pin.approved);
+        }
+        all.retain(|_, hashes| {
+            hashes.sort();
+            hashes.dedup();
+            !hashes.is_empty()
+        });
+        all
+    }
+
+    pub fn file_names(&self, upstream: &str) -> bool {
+        self.file.0.upstreams.contains_key(upstream)
+    }
+
+    /// The versions of it that the file approves.
+    pub fn in_file(&self, upstream: &str, listed: Listed) -> Option<&Vec<String>> {
+        self.file.0.upstreams.get(upstream)?.get(&listed.sort.key(listed.name))
+    }
+
+    pub(super) fn is_in_file(&self, upstream: &str, listed: Listed) -> bool {
+        self.in_file(upstream, listed).is_some_and(|all| all.iter().any(|hash| hash == listed.hash))
+    }
+
+    /// Whether the store has nothing to learn from this listing.
+    pub fn has_seen<'a>(
+        &self,
+        upstream: &str,
+        mut listing: impl Iterator<Item = Listed<'a>>,
+    ) -> bool {
+        self.ledgers.get(upstream).is_some_and(|ledger| {
+            listing.all(|listed| ledger.has_seen(listed, self.is_in_file(upstream, listed)))
+        })
+    }
+}

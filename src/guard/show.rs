@@ -1,0 +1,131 @@
+//! JSON for a person who must decide on it: nothing is rounded, left out or invisible.
+
+use std::fmt::Write;
+
+use crate::mcp::Json;
+
+/// Deeper values are indented no further, so that the text stays in proportion to the JSON.
+const DEEPEST_INDENT: usize = 10;
+/// A change that would need a larger table is shown as one block that replaces another.
+const LARGEST_TABLE: usize = 1 << 20;
+
+/// Indented, with what a screen would not show spelt as `\u{200b}`.
+pub fn show(json: &Json) -> String {
+    let mut text = String::new();
+    write_value(&mut text, json, 0);
+    text
+}
+
+/// The lines of both values, each after `- `, `+ ` or two spaces.
+pub fn diff(old: Option<&Json>, new: &Json) -> Vec<String> {
+    let (old, new) = (old.map(show).unwrap_or_default(), show(new));
+    let [old, new] = [&old, &new]
+        .map(|text| text.lines().flat_map(|line| line.split_inclusive(r"\n")).collect::<Vec<_>>());
+    let head = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
+    let from_the_end = old[head..].iter().rev().zip(new[head..].iter().rev());
+    let tail = from_the_end.take_while(|(old, new)| old == new).count();
+
+    let mut lines: Vec<_> = old[..head].iter().map(|line| (' ', *line)).collect();
+    align(&old[head..old.len() - tail], &new[head..new.len() - tail], &mut lines);
+    lines.extend(old[old.len() - tail..].iter().map(|line| (' ', *line)));
+    lines.into_iter().map(|(sign, line)| format!("{sign} {line}")).collect()
+}
+
+/// Keeps the longest run of lines that both have in order.
+fn align<'a>(old: &[&'a str], new: &[&'a str], lines: &mut Vec<(char, &'a str)>) {
+    let (width, mut at_old, mut at_new) = (new.len() + 1, 0, 0);
+    if (old.len() + 1) * width <= LARGEST_TABLE {
+        let mut common = vec![0_u32; (old.len() + 1) * width];
+        for (row, column) in
+            (0..old.len()).rev().flat_map(|row| (0..new.len()).rev().map(move |it| (row, it)))
+        {
+            let here = row * width + column;
+            common[here] = if old[row] == new[column] {
+                common[here + width + 1] + 1
+            } else {
+                common[here + width].max(common[here + 1])
+            };
+        }
+        while at_old < old.len() && at_new < new.len() {
+            let here = at_old * width + at_new;
+            let line = match old[at_old] {
+                line if line == new[at_new] => (' ', line),
+                line if common[here + width] >= common[here + 1] => ('-', line),
+                _ => ('+', new[at_new]),
+            };
+            at_old += usize::from(line.0 != '+');
+            at_new += usize::from(line.0 != '-');
+            lines.push(line);
+        }
+    }
+    lines.extend(old[at_old..].iter().map(|line| ('-', *line)));
+    lines.extend(new[at_new..].iter().map(|line| ('+', *line)));
+}
+
+fn write_value(text: &mut String, json: &Json, depth: usize) {
+    let object = json.as_object();
+    let elements = json.as_array().unwrap_or_default();
+    let members =
+        object.iter().flat_map(|object| object.iter()).map(|(key, value)| (Some(key), value));
+    let mut inner = members.chain(elements.iter().map(|value| (None, value))).peekable();
+    if inner.peek().is_none() {
+        let plain = json.as_str().map_or_else(|| json.clone(), |string| Json::from(&*string));
+        return reveal(text, &plain.to_string());
+    }
+    let indent = |depth: usize| format!("\n{}", "  ".repeat(depth.min(DEEPEST_INDENT)));
+    text.push(if object.is_some() { '{' } else { '[' });
+    while let Some((key, value)) = inner.next() {
+        *text += &indent(depth + 1);
+        if let Some(key) = key {
+            reveal(text, &format!("{}: ", Json::from(&*key)));
+        }
+        write_value(text, value, depth + 1);
+        text.extend(inner.peek().map(|_| ','));
+    }
+    *text += &indent(depth);
+    text.push(if object.is_some() { '}' } else { ']' });
+}
+
+fn reveal(text: &mut String, json: &str) {
+    for letter in json.chars() {
+        // The standard library knows controls, formats, odd spaces and marks. These pass for letters.
+        let is_blank =
+            matches!(letter, '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}');
+        if matches!(letter, ' '..='~') || letter.escape_debug().len() == 1 && !is_blank {
+            text.push(letter);
+        } else {
+            write!(text, "{}", letter.escape_unicode()).expect("memory can be written to");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn json(text: &'static str) -> Json {
+        Json::parse(text.into()).unwrap()
+    }
+
+    #[test]
+    fn what_a_screen_would_hide_is_spelt_out_and_numbers_keep_their_digits() {
+        let value = json(
+            r#"{"é\u200b":["\u0041名\udb40\udc41\ufe0f\u3164\u202e\u00a0",12345678901234567890123]}"#,
+        );
+        let expected = r#"{
+  "é\u{200b}": [
+    "A名\u{e0041}\u{fe0f}\u{3164}\u{202e}\u{a0}",
+    12345678901234567890123
+  ]
+}"#;
+        assert_eq!(show(&value), expected);
+    }
+
+    #[test]
+    fn a_diff_keeps_the_lines_between_two_changes() {
+        let lines = diff(Some(&json("[1,2,3,4]")), &json("[0,2,4,5]"));
+        let expected =
+            ["  [", "-   1,", "+   0,", "    2,", "-   3,", "-   4", "+   4,", "+   5", "  ]"];
+        assert_eq!(lines, expected);
+    }
+}

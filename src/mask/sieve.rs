@@ -1,0 +1,379 @@
+//! Applies masks to JSON and to text, and keeps every byte that it need not change.
+//!
+//! A string is searched as it reads once its escapes are undone. If it holds JSON in its turn, whole
+//! or among other text, so are the strings of that, and what was valid stays valid.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::de::IgnoredAny;
+
+use super::Mask;
+use super::json::{token_end, unescape};
+
+/// JSON in a string in JSON is followed this far. Each level reads its text a fixed number of times.
+const DEEPEST: usize = 6;
+/// A string of at least this much Base64 is taken for binary content.
+const SHORTEST_BINARY: usize = 512;
+
+/// The masks for one message, and what they have found in it.
+pub struct Sieve<'a> {
+    masks: Vec<&'a Mask>,
+    /// How often each kind was found.
+    pub found: BTreeMap<&'a str, u64>,
+    /// The first kind that a blocking mask found.
+    pub blocked: Option<&'a str>,
+    masked_keys: usize,
+}
+
+/// What may change in a piece of JSON.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Strings, keys, numbers, and the values of named fields.
+    Data,
+    /// Only the text of values, where the shape belongs to a protocol.
+    Strings,
+}
+
+struct Edit {
+    range: Range<usize>,
+    text: String,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(masks: impl IntoIterator<Item = &'a Mask>) -> Self {
+        let masks = masks.into_iter().collect();
+        Self { masks, found: BTreeMap::new(), blocked: None, masked_keys: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.masks.is_empty()
+    }
+
+    /// `json` must be valid, and so is the copy. `None` if nothing was found.
+    pub fn json(&mut self, json: &str, reach: Reach) -> Option<String> {
+        apply(json, self.in_json(json, reach, 0))
+    }
+
+    fn text(&mut self, text: &str, depth: usize) -> Option<String> {
+        if is_binary(text) {
+            return None;
+        }
+        let may_hold_json = depth < DEEPEST && text.contains(['"', '[']);
+        let edits = if !may_hold_json {
+            self.in_plain(text, &[])
+        } else if is_json(text) {
+            self.in_json(text, Reach::Data, depth + 1)
+        } else {
+            self.in_prose(text, depth + 1)
+        };
+        apply(text, edits)
+    }
+
+    fn in_json(&mut self, json: &str, reach: Reach, depth: usize) -> Vec<Edit> {
+        let (bytes, mut edits, mut at) = (json.as_bytes(), Vec::new(), 0);
+        while at < bytes.len() {
+            let range = at..token_end(bytes, at);
+            at = range.end;
+            match bytes[range.start] {
+                b'"' if value_after(bytes, at).is_none() => {
+                    let masked = self.text(&content(&json[range.clone()]), depth);
+                    edits.extend(masked.map(|text| Edit::quoted(range, &text)));
+                }
+                b'"' if reach == Reach::Data => {
+                    let key = content(&json[range.clone()]);
+                    edits.extend(self.key(&key).map(|text| Edit::quoted(range, &text)));
+                    if let Some(edit) = self.field(&key, json, at) {
+                        at = edit.range.end;
+                        edits.push(edit);
+                    }
+                }
+                b'-' | b'0'..=b'9' if reach == Reach::Data => {
+                    let masked = self.text(&json[range.clone()], depth);
+                    edits.extend(masked.map(|text| Edit::quoted(range, &text)));
+                }
+                _ => {}
+            }
+        }
+        edits
+    }
+
+    /// Text with JSON in it, such as a log or a fenced block: strings with escapes are read as
+    /// JSON's, named fields are followed, and all else is plain.
+    fn in_prose(&mut self, text: &str, depth: usize) -> Vec<Edit> {
+        let (mut edits, mut settled, mut at) = (Vec::new(), Vec::new(), 0);
+        while let Some(range) = next_string(text.as_bytes(), at) {
+            let literal = &text[range.clone()];
+            at = range.end;
+            if literal.contains('\\') && is_json(literal) {
+                let masked = self.text(&content(literal), depth);
+                edits.extend(masked.map(|text| Edit::quoted(range.clone(), &text)));
+                settled.push(range);
+            }
+            if let Some(edit) = self.field(&content(literal), text, at) {
+                at = edit.range.end;
+                settled.push(edit.range.clone());
+                edits.push(edit);
+            }
+        }
+        edits.extend(self.in_plain(text, &settled));
+        edits
+    }
+
+    /// What lies wholly within one of `settled`, which are in order, has been seen to.
+    fn in_plain(&mut self, text: &str, settled: &[Range<usize>]) -> Vec<Edit> {
+        let mut edits = Vec::new();
+        for index in 0..self.masks.len() {
+            let mask = self.masks[index];
+            mask.search(text, |range, kind| {
+                let around = settled.get(settled.partition_point(|it| it.end < range.end));
+                if around.is_none_or(|around| around.start > range.start) {
+                    edits.push(Edit { range, text: self.note(mask, kind) });
+                }
+            });
+        }
+        edits
+    }
+
+    /// Masked keys are numbered, or two of one object would become the same.
+    fn key(&mut self, key: &str) -> Option<String> {
+        let masked = apply(key, self.in_plain(key, &[]))?;
+        self.masked_keys += 1;
+        Some(format!("{masked}#{}", self.masked_keys))
+    }
+
+    /// Replaces the value of a named field, whose key ends at `at`.
+    fn field(&mut self, key: &str, text: &str, at: usize) -> Option<Edit> {
+        let start = value_after(text.as_bytes(), at)?;
+        let named = self.masks.iter().filter_map(|mask| Some((*mask, mask.kind_of_field(key)?)));
+        let (mask, kind) = named.max_by_key(|(mask, _)| mask.blocks)?;
+        let range = start..text.ceil_char_boundary(value_end(text.as_bytes(), start));
+        let is_telling = !["", "null", "true", "false", "\"\""].contains(&&text[range.clone()]);
+        is_telling.then(|| Edit::quoted(range, &self.note(mask, kind)))
+    }
+
+    /// Counts a find, and returns what stands in for it.
+    fn note(&mut self, mask: &Mask, kind: &'a str) -> String {
+        *self.found.entry(kind).or_default() += 1;
+        self.blocked = self.blocked.or(mask.blocks.then_some(kind));
+        format!("[masked:{kind}]")
+    }
+}
+
+impl Edit {
+    fn quoted(range: Range<usize>, text: &str) -> Self {
+        Self { range, text: serde_json::Value::from(text).to_string() }
+    }
+}
+
+/// Of edits that overlap, the first stands for all, and covers all.
+fn apply(text: &str, mut edits: Vec<Edit>) -> Option<String> {
+    edits.first()?;
+    edits.sort_by_key(|edit| (edit.range.start, std::cmp::Reverse(edit.range.end)));
+    let (mut edited, mut done) = (String::with_capacity(text.len()), 0);
+    for edit in edits {
+        if edit.range.start >= done {
+            edited.extend([&text[done..edit.range.start], &edit.text]);
+        }
+        done = done.max(edit.range.end);
+    }
+    Some(edited + &text[done..])
+}
+
+fn content(literal: &str) -> std::borrow::Cow<'_, str> {
+    unescape(&literal.as_bytes()[1..literal.len() - 1], usize::MAX)
+}
+
+fn is_json(text: &str) -> bool {
+    text.trim_ascii_start().starts_with(['{', '[', '"'])
+        && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+/// Base64, bare or in a `data:` URI, in which a token's shape turns up by chance.
+fn is_binary(text: &str) -> bool {
+    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
+    let in_uri = text.strip_prefix("data:").and_then(|uri| uri.split_once(";base64,"));
+    let data = in_uri.filter(|(kind, _)| kind.len() < 100).map_or(text, |(_, data)| data);
+    data.len() >= SHORTEST_BINARY && data.trim_end_matches('=').bytes().all(is_base64)
+}
+
+/// The next pair of quotes on one line, from `at` on.
+fn next_string(text: &[u8], mut at: usize) -> Option<Range<usize>> {
+    let mut start = None;
+    loop {
+        at += memchr::memchr3(b'"', b'\\', b'\n', text.get(at..)?)?;
+        match (text[at], start) {
+            (b'"', Some(start)) => return Some(start..at + 1),
+            (b'"', None) => start = Some(at),
+            (b'\n', _) => start = None,
+            _ => at += usize::from(text.get(at + 1) != Some(&b'\n')),
+        }
+        at += 1;
+    }
+}
+
+/// Where the value starts, if the string that ends at `at` is a key.
+fn value_after(text: &[u8], at: usize) -> Option<usize> {
+    let value = text[at..].trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
+    Some(text.len() - value.len())
+}
+
+/// A value that is never closed runs to the end of the text.
+fn value_end(text: &[u8], mut at: usize) -> usize {
+    let mut depth = 0;
+    while at < text.len() {
+        depth +=
+            i64::from(matches!(text[at], b'{' | b'[')) - i64::from(matches!(text[at], b'}' | b']'));
+        at = token_end(text, at);
+        if depth <= 0 {
+            break;
+        }
+    }
+    at
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+    use regex::Regex;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::mask::Detector;
+
+    fn masks() -> [Mask; 1] {
+        let (detectors, own) = ([Detector::Secrets, Detector::Pii], Regex::new("id (E[0-9]+)"));
+        [Mask::new("own", &detectors, vec![own.unwrap()], &["tax_id".into()], false)]
+    }
+
+    fn sift(json: &str) -> String {
+        Sieve::new(&masks()).json(json, Reach::Data).unwrap_or(json.into())
+    }
+
+    fn token() -> String {
+        format!("ghp_{}", "Q".repeat(36))
+    }
+
+    #[test]
+    fn escapes_hide_nothing_and_untouched_values_keep_their_bytes() {
+        let key = format!(r"\u0041KIA{}", "Q".repeat(16));
+        let json = format!(
+            r#"{{ "a": "\ud83d\ude00{key}\ud800", "b": [1.0e2, "\u00e9"], "T\u0061x-ID": {{"c": "}}"}} }}"#
+        );
+        let expected = "{ \"a\": \"😀[masked:aws-key]\u{fffd}\", \"b\": [1.0e2, \"\\u00e9\"], \
+                        \"T\\u0061x-ID\": \"[masked:own]\" }";
+        assert_eq!(sift(&json), expected);
+    }
+
+    #[test]
+    fn json_among_other_text_is_masked_and_stays_json() {
+        let line = r#"{"to": "hi\nalice\u0040example.com", "taxId": 17}"#;
+        let masked = r#"{"to": "hi\n[masked:email]", "taxId": "[masked:own]"}"#;
+        let text = |line, own| json!(format!("5\" of id {own}:\n{line}\n{line}")).to_string();
+        assert_eq!(sift(&text(line, "E7")), text(masked, "[masked:own]"));
+    }
+
+    #[test]
+    fn a_private_key_in_quoted_pieces_goes_whole() {
+        let code =
+            "k = \"-----BEGIN PRIVATE KEY-----\\n\" +\n\"QQ\\n\" +\n\"-----END PRIVATE KEY-----\"";
+        assert!(!sift(&json!(code).to_string()).contains('Q'));
+    }
+
+    #[test]
+    fn keys_stay_distinct_numbers_become_text_and_base64_is_left_alone() {
+        let image = format!("{}/AIza{}", "Q".repeat(600), "Q".repeat(35));
+        let json = json!({"a@example.com": 4111111111111111_u64, "b@example.com": image});
+        let expected = json!({"[masked:email]#1": "[masked:card]", "[masked:email]#2": image});
+        assert_eq!(sift(&json.to_string()), expected.to_string());
+    }
+
+    /// JSON in a random spelling, with the value that it must have once masked.
+    fn sample(random: &mut Rng, depth: usize) -> (String, Value) {
+        let noise = |random: &mut Rng| -> String {
+            let letters = ['x', '"', '\\', '\n', 'é', '😀', '{', ']', ':', ',', '/', '\0'];
+            (0..random.usize(..6)).map(|_| letters[random.usize(..letters.len())]).collect()
+        };
+        match random.usize(..if depth == 0 { 3 } else { 6 }) {
+            0 => ("-1.5".into(), json!(-1.5)),
+            1 => {
+                let text = format!("x{}", noise(random));
+                (spell(random, &text), json!(text))
+            }
+            2 => {
+                let (before, after) = (noise(random), noise(random));
+                let (secret, kind) = match random.usize(..3) {
+                    0 => (token(), "github-token"),
+                    1 => ("QQ@example.com".into(), "email"),
+                    _ => ("4111 1111 1111 1111".into(), "card"),
+                };
+                let text = spell(random, &format!("x{before} {secret} {after}"));
+                (text, json!(format!("x{before} [masked:{kind}] {after}")))
+            }
+            3 => {
+                let [(a, first), (b, second)] = [(); 2].map(|()| sample(random, depth - 1));
+                (format!("[{a} ,\n{b}]"), json!([first, second]))
+            }
+            4 => {
+                let [(a, _), (b, other)] = [(); 2].map(|()| sample(random, depth - 1));
+                let json = format!(r#"{{{} : {a},"b":{b}}}"#, spell(random, "tax_id"));
+                (json, json!({"tax_id": "[masked:own]", "b": other}))
+            }
+            _ => {
+                let (inner, value) = sample(random, depth - 1);
+                let text = spell(random, &format!("[{inner}]"));
+                (format!(r#"{{"inner":{text}}}"#), json!({"inner": [value]}))
+            }
+        }
+    }
+
+    fn spell(random: &mut Rng, text: &str) -> String {
+        let letter = |letter: char| match letter {
+            'A'..='Z' | 'a'..='z' | ' '..='!' | '0'..='9' if random.usize(..4) > 0 => letter.into(),
+            _ if random.bool() => {
+                let quoted = json!(letter).to_string();
+                quoted[1..quoted.len() - 1].to_owned()
+            }
+            _ => letter.encode_utf16(&mut [0; 2]).iter().map(|it| format!("\\u{it:04x}")).collect(),
+        };
+        format!("\"{}\"", text.chars().map(letter).collect::<Vec<String>>().concat())
+    }
+
+    /// Parses the JSON in each `inner` too.
+    fn unfold(value: &mut Value) {
+        if let Some(Value::String(text)) = value.get("inner") {
+            value["inner"] = serde_json::from_str(text).unwrap();
+        }
+        match value {
+            Value::Array(elements) => elements.iter_mut().for_each(unfold),
+            Value::Object(members) => members.values_mut().for_each(unfold),
+            _ => {}
+        }
+    }
+
+    #[test]
+    fn in_any_spelling_and_nesting_exactly_the_secrets_change() {
+        let masks = masks();
+        for seed in 0..1500 {
+            let (json, expected) = sample(&mut Rng::with_seed(seed), 4);
+            let masked = Sieve::new(&masks).json(&json, Reach::Data).unwrap_or(json.clone());
+            let mut value = serde_json::from_str(&masked).unwrap();
+            unfold(&mut value);
+            assert_eq!(value, expected, "seed {seed}: {json}");
+        }
+    }
+
+    #[test]
+    fn any_text_comes_out_as_a_valid_string_without_its_token() {
+        let pieces = ["\"", "\\", "\n", ":", "{", "]", "é", " ", "\"tax_id\":", "\\u00", "4111"];
+        let masks = masks();
+        for seed in 0..3000 {
+            let mut random = Rng::with_seed(seed);
+            let mut noise =
+                || (0..8).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
+            let json = json!(format!("{} {} {}", noise(), token(), noise())).to_string();
+            let masked = Sieve::new(&masks).json(&json, Reach::Data).unwrap();
+            assert!(!serde_json::from_str::<String>(&masked).unwrap().contains('Q'), "{json}");
+        }
+    }
+}
