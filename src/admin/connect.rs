@@ -64,7 +64,7 @@ impl SignIn {
             Self::Certificate
         } else if !auth.is_on() || auth.danger_allow_anonymous {
             Self::None
-        } else if !auth.issuers.is_empty() {
+        } else if auth.has_oauth() {
             Self::Oauth
         } else if auth.api_keys.is_some() {
             Self::ApiKey

@@ -17,7 +17,9 @@ const stage = new Stage();
 let browser, scene;
 before(async () => {
   browser = await launchBrowser();
-  const markup = [tool("render", `${HTML} \u202eunseen`, { [HTML]: { type: "string", description: HTML } })];
+  const markup = [
+    tool("render", `${HTML} \u202eunseen`, { [HTML]: { type: "string", description: HTML } }),
+  ];
   scene = await startScene(stage, { tools: { markup } });
 });
 after(async () => {
@@ -25,7 +27,8 @@ after(async () => {
   await stage.close();
 });
 
-const open = (test, page, options) => visit(test, browser, scene, { page, token: "alice-key", ...options });
+const open = (test, page, options) =>
+  visit(test, browser, scene, { page, token: "alice-key", ...options });
 const panelOf = (page) => page.getByRole("complementary");
 const refusalOf = (response) => response.result?._meta?.["tollhouse/refusal"]?.reason;
 
@@ -54,12 +57,57 @@ describe("signing in", () => {
     assert.deepEqual(await page.context().cookies(), []);
   });
 
+  it("goes through the built-in server, renews its token, and revokes it at the end", async (t) => {
+    const own = await ownScene(t, { auth: { server: {} } });
+    const page = await visit(t, browser, own, {
+      page: "connect",
+      origins: [new URL(own.url).origin],
+    });
+    const held = () =>
+      page.evaluate(() => JSON.parse(sessionStorage.getItem("tollhouse.credential")));
+    async function signIn(key) {
+      await page.getByLabel("Your API key").fill(key);
+      await button(page, "Sign in and allow").click();
+    }
+    await button(page, "Sign in with your account").click();
+    await signIn("carol-key");
+    await shows(page.getByRole("alert"), "carol is in none of");
+    await button(page, "Sign in with your account").click();
+    await button(page, "Not you?").click();
+    await signIn("alice-key");
+    await shows(page.getByRole("banner"), "alice");
+    await shows(page.getByRole("main"), "A client opens a browser to sign in");
+    assert.equal(page.url(), `${own.admin}/console/#/connect`);
+
+    const first = await held();
+    await page.clock.setSystemTime(Date.now() + 14 * 60_000);
+    await goTo(page, "Overview");
+    await rows(page, "Upstreams").first().waitFor();
+    const { token } = await held();
+    assert.notEqual(token, first.token);
+
+    const session = () =>
+      fetch(`${own.admin}/api/v1/session`, { headers: { authorization: `Bearer ${token}` } });
+    assert.equal((await session()).status, 200);
+    await button(page, "Sign out").click();
+    await until("the token to be revoked", async () => (await session()).status === 401);
+  });
+
+  it("takes no code that it did not ask for", async (t) => {
+    const page = await visit(t, browser, scene);
+    await page.goto(`${scene.admin}/console/?code=somebody-elses&state=theirs`);
+    await shows(page.getByRole("alert"), "not started in this tab");
+  });
+
   it("offers an auditor no change, and keeps a child's output from them", async (t) => {
     const page = await open(t, "overview", { token: "bob-key" });
     const changes = page.getByRole("button", { name: /^(Disable|Suspend|Call$)/ });
     await shows(page.getByRole("main"), "its process ended");
     assert.equal(await changes.or(page.getByText("FATAL")).count(), 0);
-    for (const [address, text] of [["catalog?open=wiki/search", "Parameters"], ["users?user=carol", "Their calls"]]) {
+    for (const [address, text] of [
+      ["catalog?open=wiki/search", "Parameters"],
+      ["users?user=carol", "Their calls"],
+    ]) {
       await page.goto(`${scene.admin}/console/#/${address}`);
       await shows(page.getByRole("main"), text);
       assert.equal(await changes.count(), 0);
@@ -81,7 +129,8 @@ describe("the overview", () => {
     const page = await visit(t, browser, own, { token: ADMIN_TOKEN });
     const chart = (name) => page.getByRole("region", { name, exact: true });
     await shows(page.getByRole("main"), "Nothing was refused", "No call is running");
-    for (const branch of ["topic", "topic", "main"]) await own.call("carol", "github__push_files", { branch });
+    for (const branch of ["topic", "topic", "main"])
+      await own.call("carol", "github__push_files", { branch });
     await shows(chart("Calls"), "Answered 2", "Refused 1");
     await shows(chart("Refusals"), "33.3% of calls");
     await shows(chart("Upstream latency"), /Median [\d.]+ m?s/);
@@ -98,7 +147,10 @@ describe("the overview", () => {
     const page = await open(t, "overview");
     await confirm(page, "Disable everything", "an incident");
     await shows(rows(page, "Disabled"), "everything", "an incident", "alice");
-    assert.equal(refusalOf(await scene.call("carol", "everything__echo", { message: "hi" })), "disabled");
+    assert.equal(
+      refusalOf(await scene.call("carol", "everything__echo", { message: "hi" })),
+      "disabled",
+    );
     await confirm(page, "Enable everything");
     await shows(rows(page, "Upstreams"), /^everythingHTTPup/);
     await goTo(page, "Audit");
@@ -194,7 +246,10 @@ describe("the audit log", () => {
     const page = await open(t, "audit");
     const newest = rows(page, "Records").first();
     await newest.waitFor();
-    const slow = scene.call("ci-bot", "everything__trigger-long-running-operation", { duration: 4, steps: 1 });
+    const slow = scene.call("ci-bot", "everything__trigger-long-running-operation", {
+      duration: 4,
+      steps: 1,
+    });
     await shows(newest, "ci-bot", "no result yet");
     await slow;
     await shows(newest, "long-running", /ok.*\d s/);
@@ -203,14 +258,21 @@ describe("the audit log", () => {
     await shows(newest, "carol", "refused");
     await newest.click();
     await page.reload();
-    await shows(panelOf(page), "protect-main", '"branch": "main"', '"password": "[masked:password]"', "127.0.0.1");
+    await shows(
+      panelOf(page),
+      "protect-main",
+      '"branch": "main"',
+      '"password": "[masked:password]"',
+      "127.0.0.1",
+    );
   });
 
   it("filters by user, target, decision and time, and exports what is selected", async (t) => {
     await scene.call("erin", "wiki__search", { query: "holidays" });
     await scene.call("erin", "github__get_issue");
     const page = await open(t, "audit");
-    const listed = (count) => until(`${count} records`, async () => (await rows(page, "Records").count()) === count);
+    const listed = (count) =>
+      until(`${count} records`, async () => (await rows(page, "Records").count()) === count);
     await page.getByLabel("User").fill("erin");
     await listed(2);
     await page.getByLabel("Decision").selectOption("Denied");
@@ -223,8 +285,14 @@ describe("the audit log", () => {
     await listed(1);
 
     await page.getByLabel("Format of the export").selectOption("CSV");
-    const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Export").click()]);
-    assert.match(readFileSync(await download.path(), "utf8"), /^time,type,user,.*\n.*,erin,.*holidays.*\n$/);
+    const [download] = await Promise.all([
+      page.waitForEvent("download"),
+      button(page, "Export").click(),
+    ]);
+    assert.match(
+      readFileSync(await download.path(), "utf8"),
+      /^time,type,user,.*\n.*,erin,.*holidays.*\n$/,
+    );
 
     await page.getByLabel("Until").fill("2020-01-01");
     await shows(page.getByRole("main"), "No record matches");
@@ -275,7 +343,11 @@ describe("connecting", () => {
   it("gives each profile a snippet that works as it is copied", async (t) => {
     const page = await open(t, "connect", { permissions: ["clipboard-read", "clipboard-write"] });
     await button(page, "review").click();
-    await shows(page.getByRole("group", { name: "Snippet" }), "claude mcp add", `${scene.url}/review`);
+    await shows(
+      page.getByRole("group", { name: "Snippet" }),
+      "claude mcp add",
+      `${scene.url}/review`,
+    );
     await button(page, "curl").click();
     await button(page, "Copy the snippet").click();
     await shows(page.getByRole("status"), "Copied");
@@ -291,10 +363,11 @@ describe("every page", () => {
   it("works by keyboard alone", async (t) => {
     const page = await open(t, "connect");
     const focused = page.locator(":focus");
-    const tabTo = (name) => until(`the focus to reach ${name}`, async () => {
-      await page.keyboard.press("Tab");
-      return (await focused.allInnerTexts())[0] === name;
-    });
+    const tabTo = (name) =>
+      until(`the focus to reach ${name}`, async () => {
+        await page.keyboard.press("Tab");
+        return (await focused.allInnerTexts())[0] === name;
+      });
     await tabTo("Catalog");
     await page.keyboard.press("Enter");
     await rows(page, "Entries").first().waitFor();
@@ -319,7 +392,9 @@ describe("every page", () => {
   it("is light or dark as the system is, unless the reader chooses", async (t) => {
     const page = await open(t, "connect", { colorScheme: "dark" });
     const isDark = async () => {
-      const ground = await page.locator("html").evaluate((root) => root.computedStyleMap().get("background-color").toString());
+      const ground = await page
+        .locator("html")
+        .evaluate((root) => root.computedStyleMap().get("background-color").toString());
       return Number(ground.match(/\d+/)) < 128;
     };
     assert.equal(await isDark(), true);
@@ -330,7 +405,12 @@ describe("every page", () => {
   });
 
   it("says what to do on a gateway with no upstream and no log", async (t) => {
-    const own = await ownScene(t, { upstreams: {}, profiles: {}, policy: undefined, audit: { enabled: false } });
+    const own = await ownScene(t, {
+      upstreams: {},
+      profiles: {},
+      policy: undefined,
+      audit: { enabled: false },
+    });
     const page = await visit(t, browser, own, { token: ADMIN_TOKEN });
     for (const [name, text] of Object.entries({
       Overview: "No upstreams yet",

@@ -67,6 +67,8 @@ async function send(path, options) {
   }
   if (response.ok) return response;
   if (response.status === 401) apiEvents.dispatchEvent(new Event("refused"));
-  const { error = `the answer was HTTP ${response.status}` } = await response.json().catch(() => ({}));
+  const { error = `the answer was HTTP ${response.status}` } = await response
+    .json()
+    .catch(() => ({}));
   throw new ApiError(error, response.status);
 }

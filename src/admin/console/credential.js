@@ -41,7 +41,8 @@ export async function findServer() {
 
 /** Leaves the page. @param {Server} server */
 export async function beginSignIn(server) {
-  if (!isSecureContext) throw new Error("Open the console over HTTPS, or on loopback, to sign in this way.");
+  if (!isSecureContext)
+    throw new Error("Open the console over HTTPS, or on loopback, to sign in this way.");
   const [state, verifier] = [0, 1].map(() => base64(crypto.getRandomValues(new Uint8Array(32))));
   const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(verifier));
   const attempt = { state, verifier, issuer: server.issuer, page: location.hash };
@@ -76,7 +77,8 @@ export async function finishSignIn() {
     redirect_uri: location.origin + location.pathname,
   });
   const issued = await response.json();
-  if (!response.ok) throw new Error(`The sign-in failed: ${issued.error_description ?? issued.error}`);
+  if (!response.ok)
+    throw new Error(`The sign-in failed: ${issued.error_description ?? issued.error}`);
   keep(credentialOf(issued));
 }
 
@@ -109,5 +111,8 @@ function held() {
 
 /** @param {Uint8Array} bytes */
 function base64(bytes) {
-  return btoa(String.fromCharCode(...bytes)).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  return btoa(String.fromCharCode(...bytes))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_")
+    .replaceAll("=", "");
 }

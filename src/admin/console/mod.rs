@@ -3,6 +3,8 @@
 //! Its credential is a Bearer token that the page holds, and never a cookie, so a request that
 //! another site causes carries none.
 
+mod sign_in;
+
 use axum::Router;
 use axum::response::{Redirect, Response};
 use axum::routing::get;
@@ -25,12 +27,10 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files![
     "api.js",
-    "base.css",
     "credential.js",
     "icon.svg",
     "index.html",
     "main.js",
-    "pages.css",
     "pages/approvals.js",
     "pages/audit.js",
     "pages/catalog.js",
@@ -43,7 +43,6 @@ const FILES: &[(&str, &str)] = files![
     "pages/sign-in.js",
     "pages/tail.js",
     "pages/users.js",
-    "parts.css",
     "parts/actions.js",
     "parts/chart.js",
     "parts/dialog.js",
@@ -54,12 +53,18 @@ const FILES: &[(&str, &str)] = files![
     "parts/panel.js",
     "parts/widgets.js",
     "shell.js",
+    "styles/base.css",
+    "styles/charts.css",
+    "styles/pages.css",
+    "styles/parts.css",
+    "styles/shell.css",
+    "styles/tables.css",
 ];
 
 pub fn router() -> Router<Current<Edge>> {
     // The redirects are relative, for the sake of a proxy that adds a prefix.
     let to_console = get(async || Redirect::temporary("console/"));
-    let mut router = Router::new().route("/", to_console.clone()).route("/console", to_console);
+    let mut router = sign_in::router().route("/", to_console.clone()).route("/console", to_console);
     for &(name, text) in FILES {
         let path = format!("/console/{}", name.trim_end_matches("index.html"));
         router = router.route(&path, get(([(CONTENT_TYPE, media_type(name))], text)));

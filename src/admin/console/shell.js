@@ -23,13 +23,19 @@ const COUNT_INTERVAL_MS = 10_000;
 
 /** @param {Session} session @param {AbortSignal} signal @param {() => void} signOut */
 export function openShell(session, signal, signOut) {
-  const names = /** @type {PageName[]} */ (session.role === "approver" ? ["approvals"] : Object.keys(PAGES));
+  const names = /** @type {PageName[]} */ (
+    session.role === "approver" ? ["approvals"] : Object.keys(PAGES)
+  );
   const [links, main] = [h("ul"), h("main", { tabindex: "-1" })];
   /** @type {Partial<Record<PageName, number>>} */
   const waiting = {};
   let [current, leaving] = [names[0], new AbortController()];
 
-  const showLinks = () => show(links, names.map((name) => link(name, name === current, waiting[name])));
+  const showLinks = () =>
+    show(
+      links,
+      names.map((name) => link(name, name === current, waiting[name])),
+    );
   /** @param {PageName} name @param {number} number */
   function setWaiting(name, number) {
     waiting[name] = number;
@@ -41,30 +47,54 @@ export function openShell(session, signal, signOut) {
     leaving.abort();
     leaving = new AbortController();
     const ended = AbortSignal.any([signal, leaving.signal]);
-    const page = new Page(current, new URLSearchParams(query), session, ended, setWaiting.bind(null, current));
+    const page = new Page(
+      current,
+      new URLSearchParams(query),
+      session,
+      ended,
+      setWaiting.bind(null, current),
+    );
     document.title = `${titleOf(current)} · Tollhouse`;
     main.replaceChildren(PAGES[current](page));
     showLinks();
   }
 
   document.body.replaceChildren(
-    h("div", { class: "shell" },
+    h(
+      "div",
+      { class: "shell" },
       h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the page"),
-      h("header", { class: "sidebar" },
+      h(
+        "header",
+        { class: "sidebar" },
         h("div", { class: "brand" }, h("img", { src: "icon.svg", alt: "" }), "Tollhouse"),
         h("nav", { "aria-label": "Pages" }, links),
-        account(session, signOut)),
+        account(session, signOut),
+      ),
       main,
-      h("div", { id: "toasts", role: "status" })),
+      h("div", { id: "toasts", role: "status" }),
+    ),
   );
   route();
-  addEventListener("hashchange", () => (route(), main.focus()), { signal });
+  addEventListener(
+    "hashchange",
+    () => {
+      route();
+      main.focus();
+    },
+    { signal },
+  );
   addEventListener("keydown", onKey, { signal });
   // The pages themselves say what is wrong when these fail.
-  repeat(signal, COUNT_INTERVAL_MS, () => Promise.allSettled([
-    get("/approvals", {}, signal).then((all) => setWaiting("approvals", countWaiting(all.approvals) + all.more)),
-    names.includes("pins") && get("/pins", {}, signal).then((all) => setWaiting("pins", countWaiting(all.changes))),
-  ]));
+  repeat(signal, COUNT_INTERVAL_MS, () =>
+    Promise.allSettled([
+      get("/approvals", {}, signal).then((all) =>
+        setWaiting("approvals", countWaiting(all.approvals) + all.more),
+      ),
+      names.includes("pins") &&
+        get("/pins", {}, signal).then((all) => setWaiting("pins", countWaiting(all.changes))),
+    ]),
+  );
 }
 
 /** Without a choice, the system's. */
@@ -82,11 +112,18 @@ function switchTheme() {
 
 /** @param {PageName} name @param {boolean} isCurrent */
 function link(name, isCurrent, waiting = 0) {
-  return h("li", {},
-    h("a", { href: `#/${name}`, "aria-current": isCurrent && "page" },
+  return h(
+    "li",
+    {},
+    h(
+      "a",
+      { href: `#/${name}`, "aria-current": isCurrent && "page" },
       icon(name),
       titleOf(name),
-      waiting > 0 && h("span", { class: "count", "aria-label": `${waiting} waiting` }, count(waiting))));
+      waiting > 0 &&
+        h("span", { class: "count", "aria-label": `${waiting} waiting` }, count(waiting)),
+    ),
+  );
 }
 
 /** @param {Session} session @param {() => void} signOut */
@@ -94,12 +131,18 @@ function account({ user, role, version }, signOut) {
   /** @param {string} label @param {"theme" | "leave"} name @param {() => void} onclick */
   const tool = (label, name, onclick) =>
     h("button", { class: "quiet", "aria-label": label, title: label, onclick }, icon(name));
-  return h("div", { class: "account" },
-    h("div", { class: "who" },
+  return h(
+    "div",
+    { class: "account" },
+    h(
+      "div",
+      { class: "who" },
       h("strong", {}, user ?? "Admin token"),
-      h("small", {}, `${role === "auditor" ? "read-only" : role} · v${version}`)),
+      h("small", {}, `${role === "auditor" ? "read-only" : role} · v${version}`),
+    ),
     tool("Switch between light and dark", "theme", switchTheme),
-    tool("Sign out", "leave", signOut));
+    tool("Sign out", "leave", signOut),
+  );
 }
 
 /** `/` goes to the page's search, and the arrows go from row to row. @param {KeyboardEvent} event */
@@ -108,8 +151,13 @@ function onKey(event) {
   if (!(target instanceof Element) || target.closest("input, textarea, select, dialog")) return;
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const row = target.closest(".opener")?.closest("tr");
-  const neighbour = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[key];
-  const next = key === "/" ? document.querySelector("main [type=search]") : neighbour?.querySelector(".opener");
+  const neighbour = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[
+    key
+  ];
+  const next =
+    key === "/"
+      ? document.querySelector("main [type=search]")
+      : neighbour?.querySelector(".opener");
   if (!(next instanceof HTMLElement)) return;
   event.preventDefault();
   next.focus();

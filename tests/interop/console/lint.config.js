@@ -12,12 +12,16 @@ export default [
     rules: {
       eqeqeq: "error",
       "no-eval": "error",
+      "no-sequences": ["error", { allowInParentheses: false }],
       "no-shadow": "error",
       "no-var": "error",
       "prefer-const": ["error", { destructuring: "all" }],
       "no-restricted-syntax": [
         "error",
-        { selector: `Identifier[name=${MARKUP}]`, message: "Text stays text: build elements with h()." },
+        {
+          selector: `Identifier[name=${MARKUP}]`,
+          message: "Text stays text: build elements with h().",
+        },
       ],
     },
   },

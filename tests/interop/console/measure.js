@@ -12,24 +12,46 @@ const RUNS = 3;
 
 const [stage, browser] = [new Stage(), await launchBrowser()];
 try {
-  const scene = await startScene(stage, { tools: { reports: manyTools(10_000) }, audit: { signing_key: SIGNING_KEY } });
+  const scene = await startScene(stage, {
+    tools: { reports: manyTools(10_000) },
+    audit: { signing_key: SIGNING_KEY },
+  });
   const middle = writeLog(scene.auditDir, 1_000_000);
   const page = await visit({ after() {} }, browser, scene, { token: ADMIN_TOKEN });
   page.setDefaultTimeout(300_000);
   await shows(rows(page, "Upstreams"), "reports", "10,000");
 
   const [records, main] = [rows(page, "Records"), page.getByRole("main")];
-  const verify = () => button(page, "Verify now").click().then(() => shows(main, "Chain verified"));
+  const verify = () =>
+    button(page, "Verify now")
+      .click()
+      .then(() => shows(main, "Chain verified"));
   for (const [what, address, done, runs = RUNS] of [
     ["The newest 100 records", "audit", () => records.nth(99).waitFor()],
     ["100 calls of one user among 200", "audit?user=user-77", () => records.nth(99).waitFor()],
-    ["100 records from the middle, by time", `audit?until=${middle}`, () => records.nth(99).waitFor()],
-    ["One call from the middle", "audit?open=gateway-of-the-past/500001", () => shows(main, "On record", "acme/api")],
-    ["A search that reads the whole log", "audit?user=pioneer", () => shows(main, "There is nothing older")],
+    [
+      "100 records from the middle, by time",
+      `audit?until=${middle}`,
+      () => records.nth(99).waitFor(),
+    ],
+    [
+      "One call from the middle",
+      "audit?open=gateway-of-the-past/500001",
+      () => shows(main, "On record", "acme/api"),
+    ],
+    [
+      "A search that reads the whole log",
+      "audit?user=pioneer",
+      () => shows(main, "There is nothing older"),
+    ],
     ["Verifying the whole log", "audit", verify, 1],
     ["The catalog", "catalog", () => rows(page, "Entries").nth(49).waitFor()],
     ["A search of all descriptions", "catalog?search=legal", () => shows(main, "of 1,429")],
-    ["All that one user may see", "catalog?user=carol&listed=on", () => rows(page, "Entries").nth(49).waitFor()],
+    [
+      "All that one user may see",
+      "catalog?user=carol&listed=on",
+      () => rows(page, "Entries").nth(49).waitFor(),
+    ],
   ]) {
     const times = [];
     while (times.length < runs) {

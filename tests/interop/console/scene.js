@@ -26,15 +26,26 @@ export function tool(name, description, properties = {}, delayMs = 0) {
 }
 
 export function manyTools(count) {
-  const about = (number) => `Makes report number ${number}, for the ${number % 7 ? "sales" : "legal"} team.`;
+  const about = (number) =>
+    `Makes report number ${number}, for the ${number % 7 ? "sales" : "legal"} team.`;
   return Array.from({ length: count }, (_, number) => tool(`report_${number}`, about(number)));
 }
 
 const repo = text("The repository, as owner/name.");
 export const GITHUB = [
-  tool("search_code", "Finds code in the repositories that you can read.", { query: text("What to look for.") }, 60),
+  tool(
+    "search_code",
+    "Finds code in the repositories that you can read.",
+    { query: text("What to look for.") },
+    60,
+  ),
   tool("get_issue", "Reads an issue with its comments.", { repo, number: { type: "integer" } }, 15),
-  tool("push_files", "Commits files to a branch.", { repo, branch: text("It is made if need be.") }, 120),
+  tool(
+    "push_files",
+    "Commits files to a branch.",
+    { repo, branch: text("It is made if need be.") },
+    120,
+  ),
   tool("merge_pull_request", "Merges a pull request.", { repo, number: { type: "integer" } }, 90),
 ];
 const WIKI = [
@@ -43,9 +54,21 @@ const WIKI = [
 ];
 
 const RULES = [
-  { name: "engineers", effect: "allow", who: { groups: ["eng"] }, tools: ["*"], prompts: ["*"], resources: ["*"] },
+  {
+    name: "engineers",
+    effect: "allow",
+    who: { groups: ["eng"] },
+    tools: ["*"],
+    prompts: ["*"],
+    resources: ["*"],
+  },
   { name: "interns", effect: "allow", who: { groups: ["interns"] }, tools: ["wiki/*"] },
-  { name: "protect-main", effect: "deny", tools: ["github/push_files"], when: 'args.branch == "main"' },
+  {
+    name: "protect-main",
+    effect: "deny",
+    tools: ["github/push_files"],
+    when: 'args.branch == "main"',
+  },
 ];
 
 /** `tools` adds upstreams: a list of tools under each name. */
@@ -62,12 +85,18 @@ export async function startScene(stage, { tools = {}, auth = {}, audit = {}, ...
     const args = [path.join(import.meta.dirname, "server.js"), era, path.join(folder, name)];
     return [name, { command: process.execPath, args, isolation: "shared" }];
   };
-  const crash = 'echo "Connecting to the database" >&2; echo "FATAL: password $PASSWORD was refused" >&2; exit 1';
+  const crash =
+    'echo "Connecting to the database" >&2; echo "FATAL: password $PASSWORD was refused" >&2; exit 1';
   const api_keys = Object.entries(PEOPLE).map(([user, groups]) => {
     return { user, groups, sha256: createHash("sha256").update(`${user}-key`).digest("hex") };
   });
   const { url, program } = await startGateway(stage, {
-    admin: { listen: "127.0.0.1:0", token: ADMIN_TOKEN, groups: ["platform"], auditors: ["security"] },
+    admin: {
+      listen: "127.0.0.1:0",
+      token: ADMIN_TOKEN,
+      groups: ["platform"],
+      auditors: ["security"],
+    },
     upstreams: {
       ...Object.fromEntries(Object.entries({ github: GITHUB, wiki: WIKI, ...tools }).map(scripted)),
       everything: await startEverything(stage, "http"),
@@ -76,7 +105,15 @@ export async function startScene(stage, { tools = {}, auth = {}, audit = {}, ...
     profiles: { review: { tools: ["github/get_*", "wiki/*"] } },
     auth: { api_keys, ...auth },
     policy: { rules: RULES },
-    limits: [{ name: "interns-pace", who: { groups: ["interns"] }, per: ["user"], rate: "20/min", burst: 3 }],
+    limits: [
+      {
+        name: "interns-pace",
+        who: { groups: ["interns"] },
+        per: ["user"],
+        rate: "20/min",
+        burst: 3,
+      },
+    ],
     audit: { dir: auditDir, ...audit },
     ...more,
   });
@@ -101,7 +138,12 @@ async function call(url, user, name, args = {}) {
       "mcp-method": "tools/call",
       "mcp-name": name,
     },
-    body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params: { name, arguments: args, _meta } }),
+    body: JSON.stringify({
+      jsonrpc: "2.0",
+      id: 1,
+      method: "tools/call",
+      params: { name, arguments: args, _meta },
+    }),
   });
   return response.ok ? response.json() : response.status;
 }

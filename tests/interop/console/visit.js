@@ -6,14 +6,24 @@ import assert from "node:assert/strict";
  * Opens a page of the console, and signs in if there is a token. The test fails if the page threw,
  * broke its content security policy, or asked anyone but `origins` for anything.
  */
-export async function visit(test, browser, scene, { page: name = "", token, origins = [], ...options } = {}) {
+export async function visit(
+  test,
+  browser,
+  scene,
+  { page: name = "", token, origins = [], ...options } = {},
+) {
   const context = await browser.newContext({ viewport: { width: 1440, height: 900 }, ...options });
   const [page, faults] = [await context.newPage(), []];
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`));
-  page.on("console", (message) => /Content.Security.Policy|Trusted/i.test(message.text()) && faults.push(message.text()));
+  page.on(
+    "console",
+    (message) =>
+      /Content.Security.Policy|Trusted/i.test(message.text()) && faults.push(message.text()),
+  );
   page.on("request", (request) => {
-    if (![scene.admin, ...origins].includes(new URL(request.url()).origin)) faults.push(request.url());
+    if (![scene.admin, ...origins].includes(new URL(request.url()).origin))
+      faults.push(request.url());
   });
   test.after(async () => {
     await context.close();
@@ -35,18 +45,26 @@ export async function submitToken(page, token) {
 /** Waits until each text is somewhere in the element. */
 export async function shows(element, ...texts) {
   try {
-    await texts.reduce((narrowed, hasText) => narrowed.filter({ hasText }), element).first().waitFor();
+    await texts
+      .reduce((narrowed, hasText) => narrowed.filter({ hasText }), element)
+      .first()
+      .waitFor();
   } catch (cause) {
     const page = await element.page().locator("body").innerText();
-    throw new Error(`Expected ${element} to show ${texts.join(", ")}. The page:\n${page.slice(0, 3000)}`, { cause });
+    throw new Error(
+      `Expected ${element} to show ${texts.join(", ")}. The page:\n${page.slice(0, 3000)}`,
+      { cause },
+    );
   }
 }
 
 export const button = (within, name) => within.getByRole("button", { name, exact: true });
 
-export const rows = (page, table) => page.getByRole("table", { name: table, exact: true }).locator("tbody tr");
+export const rows = (page, table) =>
+  page.getByRole("table", { name: table, exact: true }).locator("tbody tr");
 
-export const goTo = (page, name) => page.getByRole("navigation").getByRole("link", { name }).click();
+export const goTo = (page, name) =>
+  page.getByRole("navigation").getByRole("link", { name }).click();
 
 /** Presses a button that asks first, such as "Disable wiki", and says yes. */
 export async function confirm(page, name, reason) {

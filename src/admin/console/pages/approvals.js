@@ -14,15 +14,28 @@ export function approvals(page) {
   const list = h("div", { class: "stack" }, loading());
   const load = page.loader(async (signal) => {
     const { approvals: all, more } = await get("/approvals", {}, signal);
-    const { waiting = [], decided = [] } = Object.groupBy(all, ({ state }) => (state === "waiting" ? "waiting" : "decided"));
+    const { waiting = [], decided = [] } = Object.groupBy(all, ({ state }) =>
+      state === "waiting" ? "waiting" : "decided",
+    );
     page.setWaiting(waiting.length + more);
-    show(list,
-      waiting.length === 0 && h("div", { class: "card" },
-        empty("No call is waiting", "A call waits here when a rule with ", h("code", {}, "effect: require_approval"), " applies to it.")),
+    show(
+      list,
+      waiting.length === 0 &&
+        h(
+          "div",
+          { class: "card" },
+          empty(
+            "No call is waiting",
+            "A call waits here when a rule with ",
+            h("code", {}, "effect: require_approval"),
+            " applies to it.",
+          ),
+        ),
       waiting.map((approval) => approvalCard(page, approval, load)),
       more > 0 && notice("info", `${count(more)} more follow these.`),
       decided.length > 0 && h("h2", {}, "Decided"),
-      decided.map((approval) => approvalCard(page, approval, load)));
+      decided.map((approval) => approvalCard(page, approval, load)),
+    );
   }, INTERVAL_MS);
   load();
   return page.layout("Approvals", null, list);
@@ -31,18 +44,47 @@ export function approvals(page) {
 /** @param {Page} page @param {Approval} approval @param {() => void} reload */
 function approvalCard(page, approval, reload) {
   const { id, state, user, target, requested, expires, needs, denied_by, reason } = approval;
-  return h("article", { class: "card decision", "data-key": id, "aria-label": `${target} for ${user}` },
-    h("header", {},
-      h("div", {},
+  return h(
+    "article",
+    { class: "card decision", "data-key": id, "aria-label": `${target} for ${user}` },
+    h(
+      "header",
+      {},
+      h(
+        "div",
+        {},
         h("h2", {}, target, " ", badge(state)),
-        h("p", { class: "hint" }, h("b", {}, user), " asked ", when(requested), " · expires ", when(expires))),
-      state === "waiting" && h("div", { class: "tools" }, choices(page, approval, reload))),
+        h(
+          "p",
+          { class: "hint" },
+          h("b", {}, user),
+          " asked ",
+          when(requested),
+          " · expires ",
+          when(expires),
+        ),
+      ),
+      state === "waiting" && h("div", { class: "tools" }, choices(page, approval, reload)),
+    ),
     // All of them: what is approved must have been there to read.
     approval.arguments && code("Arguments", approval.arguments, Infinity),
-    h("footer", {},
+    h(
+      "footer",
+      {},
       needs.map(({ rule, groups, approved_by }) =>
-        h("p", {}, "The rule ", h("b", {}, rule), approved_by ? ` has the approval of ${approved_by}.` : ` needs someone in ${groups.join(" or ")}.`)),
-      denied_by && h("p", {}, `Denied by ${denied_by}${reason ? `: ${reason}` : "."}`)));
+        h(
+          "p",
+          {},
+          "The rule ",
+          h("b", {}, rule),
+          approved_by
+            ? ` has the approval of ${approved_by}.`
+            : ` needs someone in ${groups.join(" or ")}.`,
+        ),
+      ),
+      denied_by && h("p", {}, `Denied by ${denied_by}${reason ? `: ${reason}` : "."}`),
+    ),
+  );
 }
 
 /** @param {Page} page @param {Approval} approval @param {() => void} reload */
@@ -50,27 +92,36 @@ function choices(page, { id, user, target, may_approve }, reload) {
   const subject = `${target} for ${user}`;
   return [
     !may_approve && h("span", { class: "hint" }, whyNot(page, user)),
-    (may_approve || page.mayChange) && action(subject, reload, {
-      title: `Deny ${subject}?`,
-      text: "The call does not run.",
-      verb: "Deny",
-      isDangerous: true,
-      reason: "Reason (the caller reads it)",
-      act: (reason) => post("/approvals/deny", { id, reason }),
-      done: `Denied ${subject}.`,
-    }),
-    may_approve && action(subject, reload, {
-      title: `Approve ${subject}?`,
-      text: "The call may run once, with exactly these arguments.",
-      verb: "Approve",
-      act: () => post("/approvals/approve", { id }),
-      done: `Approved ${subject}.`,
-    }, "primary"),
+    (may_approve || page.mayChange) &&
+      action(subject, reload, {
+        title: `Deny ${subject}?`,
+        text: "The call does not run.",
+        verb: "Deny",
+        isDangerous: true,
+        reason: "Reason (the caller reads it)",
+        act: (reason) => post("/approvals/deny", { id, reason }),
+        done: `Denied ${subject}.`,
+      }),
+    may_approve &&
+      action(
+        subject,
+        reload,
+        {
+          title: `Approve ${subject}?`,
+          text: "The call may run once, with exactly these arguments.",
+          verb: "Approve",
+          act: () => post("/approvals/approve", { id }),
+          done: `Approved ${subject}.`,
+        },
+        "primary",
+      ),
   ];
 }
 
 /** @param {Page} page @param {string} asker */
 function whyNot({ session: { user } }, asker) {
   if (user === null) return "To approve, sign in as one of the approvers.";
-  return user === asker ? "Someone else must approve your own call." : "This is not yours to approve.";
+  return user === asker
+    ? "Someone else must approve your own call."
+    : "This is not yours to approve.";
 }

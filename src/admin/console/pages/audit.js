@@ -7,19 +7,35 @@ import { h, show } from "../parts/dom.js";
 import { bytes, clock, counted, duration, moment, sentence, words } from "../parts/format.js";
 import { href } from "../parts/page.js";
 import { Panel, openerRow } from "../parts/panel.js";
-import { empty, field, filters, input, notice, numberCell, select, table } from "../parts/widgets.js";
+import {
+  empty,
+  field,
+  filters,
+  input,
+  notice,
+  numberCell,
+  select,
+  table,
+} from "../parts/widgets.js";
 import { chainStatus } from "./chains.js";
 import { outcomeOf, recordDetail } from "./record.js";
 import { Tail } from "./tail.js";
 
 const INTERVAL_MS = 1000;
 const FILTERS = ["user", "target", "decision", "since", "until", "id", "arg", "event"];
-const FORMATS = [["jsonl", "JSON lines"], ["csv", "CSV"], ["ocsf", "OCSF"]];
+const FORMATS = [
+  ["jsonl", "JSON lines"],
+  ["csv", "CSV"],
+  ["ocsf", "OCSF"],
+];
 
 /** @param {Page} page */
 export function audit(page) {
   const [list, live] = [h("div", { class: "card" }), h("div")];
-  const panel = new Panel("Record", () => (page.set({ open: "" }), render()));
+  const panel = new Panel("Record", () => {
+    page.set({ open: "" });
+    render();
+  });
   let [tail, isLive, wantsOlder] = [new Tail(filterOf(page)), true, true];
 
   const load = page.loader(async (signal) => {
@@ -34,7 +50,9 @@ export function audit(page) {
   function open(key) {
     const [chain, seq] = key.split("/");
     page.set({ open: key });
-    void panel.open(async (signal) => recordDetail(page, await get("/audit/record", { chain, seq }, signal)));
+    void panel.open(async (signal) =>
+      recordDetail(page, await get("/audit/record", { chain, seq }, signal)),
+    );
     render();
   }
   function showOlder() {
@@ -44,12 +62,29 @@ export function audit(page) {
   }
   function render() {
     const rows = tail.records.map((record) => row(record, page.get("open"), open));
-    const toggle = () => ((isLive = !isLive), render());
-    show(live, h("button", { class: "live", "aria-pressed": String(isLive), onclick: toggle }, isLive ? "Live" : "Paused"));
-    show(list,
-      tail.unreadable > 0 && notice("bad", `${counted(tail.unreadable, "line")} of the log could not be read as records. Verify the chain.`),
-      rows.length > 0 && table("Records", ["Time", "User", "Target or event", "Outcome", "Rule", "#Took"], rows),
-      footer(page, tail, showOlder));
+    const toggle = () => {
+      isLive = !isLive;
+      render();
+    };
+    show(
+      live,
+      h(
+        "button",
+        { class: "live", "aria-pressed": String(isLive), onclick: toggle },
+        isLive ? "Live" : "Paused",
+      ),
+    );
+    show(
+      list,
+      tail.unreadable > 0 &&
+        notice(
+          "bad",
+          `${counted(tail.unreadable, "line")} of the log could not be read as records. Verify the chain.`,
+        ),
+      rows.length > 0 &&
+        table("Records", ["Time", "User", "Target or event", "Outcome", "Rule", "#Took"], rows),
+      footer(page, tail, showOlder),
+    );
   }
 
   const form = searchForm(page, (values) => {
@@ -60,7 +95,13 @@ export function audit(page) {
   load();
   render();
   if (page.get("open")) open(page.get("open"));
-  return page.layout("Audit", [live, exportForm(page)], chainStatus(page), form, h("div", { class: "split" }, list, panel.element));
+  return page.layout(
+    "Audit",
+    [live, exportForm(page)],
+    chainStatus(page),
+    form,
+    h("div", { class: "split" }, list, panel.element),
+  );
 }
 
 /** @param {Page} page @returns {Query} */
@@ -75,47 +116,86 @@ function filterOf(page) {
 /** @param {Page} page @param {(values: Record<string, string>) => void} onChange */
 function searchForm(page, onChange) {
   /** @param {string} label @param {string} name @param {string} placeholder */
-  const text = (label, name, placeholder, type = "text") => field(label, input({ name, type, placeholder, value: page.get(name) }));
-  return filters(onChange,
+  const text = (label, name, placeholder, type = "text") =>
+    field(label, input({ name, type, placeholder, value: page.get(name) }));
+  return filters(
+    onChange,
     text("User", "user", "alice or ci-*", "search"),
     text("Target", "target", "github/*"),
-    field("Decision", select("decision", [["", "Any"], ["allow", "Allowed"], ["deny", "Denied"]], page.get("decision"))),
+    field(
+      "Decision",
+      select(
+        "decision",
+        [
+          ["", "Any"],
+          ["allow", "Allowed"],
+          ["deny", "Denied"],
+        ],
+        page.get("decision"),
+      ),
+    ),
     text("Since", "since", "2h or 2026-05-01"),
     text("Until", "until", "now"),
     text("Argument", "arg", "branch=main"),
     text("Event", "event", "user_*"),
-    text("Call or trace id", "id", ""));
+    text("Call or trace id", "id", ""),
+  );
 }
 
 /** @param {AuditRecord} record @param {string} openKey @param {(key: string) => void} open */
 function row(record, openKey, open) {
   const { time, user, user_name, target, asked, event, rule, reason, duration_us } = record;
   const key = `${record.chain}/${record.seq}`;
-  return openerRow({ key, isOpen: key === openKey, open: () => open(key) },
-    h("time", { datetime: time, title: moment(time), class: clock(time).includes(" ") && "dated" }, clock(time)), null,
+  return openerRow(
+    { key, isOpen: key === openKey, open: () => open(key) },
+    h(
+      "time",
+      { datetime: time, title: moment(time), class: clock(time).includes(" ") && "dated" },
+      clock(time),
+    ),
+    null,
     h("td", { title: user }, user_name ?? user ?? "–"),
-    h("td", {}, h("span", { class: "name" }, event ? words(event) : (target ?? asked ?? record.method)), h("code", {}, gist(record.arguments ?? record.details))),
+    h(
+      "td",
+      {},
+      h("span", { class: "name" }, event ? words(event) : (target ?? asked ?? record.method)),
+      h("code", {}, gist(record.arguments ?? record.details)),
+    ),
     h("td", {}, outcomeOf(record)),
     h("td", {}, rule ?? (reason && words(reason))),
-    numberCell(duration_us === undefined ? "" : duration(duration_us / 1000)));
+    numberCell(duration_us === undefined ? "" : duration(duration_us / 1000)),
+  );
 }
 
 /** @param {unknown} payload */
 function gist(payload) {
-  const members = Object.entries(payload ?? {}).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  const members = Object.entries(payload ?? {}).map(
+    ([name, value]) => `${name}=${JSON.stringify(value)}`,
+  );
   return members.join(" ").slice(0, 200);
 }
 
 /** @param {Page} page @param {Tail} tail @param {() => void} showOlder */
 function footer(page, { records, isSearching, hasStarted, older, reached }, showOlder) {
   if (isSearching || older !== null) {
-    const label = isSearching ? `Searching${reached ? `, back to ${clock(reached)}` : ""}…` : "Show older";
-    return h("footer", {}, h("button", { "aria-disabled": String(isSearching), onclick: showOlder }, label));
+    const label = isSearching
+      ? `Searching${reached ? `, back to ${clock(reached)}` : ""}…`
+      : "Show older";
+    return h(
+      "footer",
+      {},
+      h("button", { "aria-disabled": String(isSearching), onclick: showOlder }, label),
+    );
   }
   if (!hasStarted) return empty("The log cannot be shown", "The reason is above.");
   if (records.length > 0) return h("footer", { class: "hint" }, "There is nothing older.");
-  if (!FILTERS.some((key) => page.get(key))) return empty("Nothing is on record yet", "Calls and events appear here as they happen.");
-  return empty("No record matches", "A user or event must match whole, unless it has a *. ", h("a", { href: href("audit") }, "Clear the filters"));
+  if (!FILTERS.some((key) => page.get(key)))
+    return empty("Nothing is on record yet", "Calls and events appear here as they happen.");
+  return empty(
+    "No record matches",
+    "A user or event must match whole, unless it has a *. ",
+    h("a", { href: href("audit") }, "Clear the filters"),
+  );
 }
 
 /** @param {Page} page */
@@ -129,9 +209,16 @@ function exportForm(page) {
     Object.assign(button, { ariaDisabled: "true", textContent: "Exporting…" });
     try {
       const name = `tollhouse-audit${{ csv: ".csv", ocsf: "-ocsf.jsonl" }[format.value] ?? ".jsonl"}`;
-      const file = await download("/audit/export", { ...filterOf(page), format: format.value }, name);
+      const file = await download(
+        "/audit/export",
+        { ...filterOf(page), format: format.value },
+        name,
+      );
       const [, fault] = (await file.slice(-4096).text()).match(/^\{"error":(".*")\}\n$/m) ?? [];
-      toast(fault ? `The export is incomplete: ${JSON.parse(fault)}` : `Exported ${bytes(file.size)}.`, Boolean(fault));
+      toast(
+        fault ? `The export is incomplete: ${JSON.parse(fault)}` : `Exported ${bytes(file.size)}.`,
+        Boolean(fault),
+      );
     } catch (error) {
       toast(sentence(error), true);
     }

@@ -1,4 +1,5 @@
 /** @import { EntryPage } from "../answers.d.ts" */
+/** @import { Child } from "../parts/dom.js" */
 /** @import { Page } from "../parts/page.js" */
 
 import { get } from "../api.js";
@@ -6,7 +7,17 @@ import { h, show } from "../parts/dom.js";
 import { count } from "../parts/format.js";
 import { href } from "../parts/page.js";
 import { Panel, openerRow } from "../parts/panel.js";
-import { empty, field, filters, input, loading, notice, segments, select, table } from "../parts/widgets.js";
+import {
+  empty,
+  field,
+  filters,
+  input,
+  loading,
+  notice,
+  segments,
+  select,
+  table,
+} from "../parts/widgets.js";
 import { accessOf, entryDetail } from "./entry.js";
 
 const PAGE_SIZE = 50;
@@ -15,29 +26,54 @@ const KINDS = { tool: "Tools", prompt: "Prompts", resource: "Resources", templat
 /** @param {Page} page */
 export function catalog(page) {
   const [list, caller] = [h("div", { class: "card" }, loading()), h("div")];
-  const panel = new Panel("Entry", () => (page.set({ open: "" }), render()));
+  const panel = new Panel("Entry", () => {
+    page.set({ open: "" });
+    render();
+  });
   let found = /** @type {EntryPage | undefined} */ (undefined);
+  let shownOffset = "";
 
   const kind = () => page.get("kind") || "tool";
   const eyes = () => ({
     kind: kind(),
     profile: page.get("profile"),
     user: page.get("user"),
-    groups: page.get("groups").split(",").map((group) => group.trim()),
+    groups: page
+      .get("groups")
+      .split(",")
+      .map((group) => group.trim()),
   });
   const load = page.loader(async (signal) => {
     const [search, upstream, offset] = ["search", "upstream", "offset"].map((key) => page.get(key));
     const hasCaller = Boolean(page.get("user") || page.get("groups"));
     const listed_only = hasCaller && page.get("listed") !== "";
-    found = await get("/catalog/entries", { ...eyes(), search, upstream, offset, listed_only, limit: PAGE_SIZE }, signal);
+    found = await get(
+      "/catalog/entries",
+      { ...eyes(), search, upstream, offset, listed_only, limit: PAGE_SIZE },
+      signal,
+    );
     render();
+    if (offset !== shownOffset) list.querySelector(".scroller")?.scrollTo(0, 0);
+    shownOffset = offset;
     show(caller, await callerNote(page, found.groups, signal));
   });
   /** @param {string} target */
   function open(target, takesFocus = true) {
     page.set({ open: target });
-    const changed = () => (load(), open(target));
-    void panel.open(async (signal) => entryDetail(page, kind(), await get("/catalog/entry", { ...eyes(), target }, signal), changed), takesFocus);
+    const changed = () => {
+      load();
+      open(target);
+    };
+    void panel.open(
+      async (signal) =>
+        entryDetail(
+          page,
+          kind(),
+          await get("/catalog/entry", { ...eyes(), target }, signal),
+          changed,
+        ),
+      takesFocus,
+    );
     render();
   }
   /** @param {string} chosen */
@@ -49,11 +85,21 @@ export function catalog(page) {
   function render() {
     if (!found) return;
     const { totals } = found;
-    /** @type {[string, import("../parts/dom.js").Child][]} */
-    const kinds = Object.entries(KINDS).map(([name, label]) => [name, [`${label} `, h("small", {}, count(totals[name]))]]);
-    show(list,
-      h("header", {}, segments("Kind", kinds, kind(), chooseKind), pager(page, totals[kind()], load)),
-      found.entries.length > 0 ? rows(page, found, open) : nothingFound(page, kind()));
+    /** @type {[string, Child][]} */
+    const kinds = Object.entries(KINDS).map(([name, label]) => [
+      name,
+      [`${label} `, h("small", {}, count(totals[name]))],
+    ]);
+    show(
+      list,
+      h(
+        "header",
+        {},
+        segments("Kind", kinds, kind(), chooseKind),
+        pager(page, totals[kind()], load),
+      ),
+      found.entries.length > 0 ? rows(page, found, open) : nothingFound(page, kind()),
+    );
   }
 
   const form = searchForm(page, (values) => {
@@ -64,55 +110,115 @@ export function catalog(page) {
   });
   load();
   if (page.get("open")) open(page.get("open"));
-  return page.layout("Catalog", null, form, caller, h("div", { class: "split" }, list, panel.element));
+  return page.layout(
+    "Catalog",
+    null,
+    form,
+    caller,
+    h("div", { class: "split" }, list, panel.element),
+  );
 }
 
 /** @param {Page} page @param {(values: Record<string, string>) => void} onChange */
 function searchForm(page, onChange) {
   /** @param {string} name @param {string} any */
-  const choice = (name, any) => select(name, [["", any], ...(page.get(name) ? [[page.get(name), page.get(name)]] : [])], page.get(name));
+  const choice = (name, any) =>
+    select(
+      name,
+      [["", any], ...(page.get(name) ? [[page.get(name), page.get(name)]] : [])],
+      page.get(name),
+    );
   const [upstream, profile] = [choice("upstream", "All"), choice("profile", "None")];
   page.loader(async (signal) => {
-    const [{ upstreams }, { endpoints }] = await Promise.all([get("/upstreams", {}, signal), get("/connect", {}, signal)]);
-    addChoices(upstream, upstreams.map(({ name }) => name));
-    addChoices(profile, endpoints.map((endpoint) => endpoint.profile));
+    const [{ upstreams }, { endpoints }] = await Promise.all([
+      get("/upstreams", {}, signal),
+      get("/connect", {}, signal),
+    ]);
+    addChoices(
+      upstream,
+      upstreams.map(({ name }) => name),
+    );
+    addChoices(
+      profile,
+      endpoints.map((endpoint) => endpoint.profile),
+    );
   })();
-  return filters(onChange,
-    field("Search", input({ name: "search", type: "search", value: page.get("search"), placeholder: "Name or description" })),
+  return filters(
+    onChange,
+    field(
+      "Search",
+      input({
+        name: "search",
+        type: "search",
+        value: page.get("search"),
+        placeholder: "Name or description",
+      }),
+    ),
     field("Upstream", upstream),
     field("Profile", profile),
     field("View as user", input({ name: "user", value: page.get("user"), placeholder: "alice" })),
-    field("In groups", input({ name: "groups", value: page.get("groups"), placeholder: "eng, leads" })),
-    h("label", { class: "check" }, input({ name: "listed", type: "checkbox", checked: page.get("listed") !== "" }), "Only what they see"));
+    field(
+      "In groups",
+      input({ name: "groups", value: page.get("groups"), placeholder: "eng, leads" }),
+    ),
+    h(
+      "label",
+      { class: "check" },
+      input({ name: "listed", type: "checkbox", checked: page.get("listed") !== "" }),
+      "Only what they see",
+    ),
+  );
 }
 
 /** @param {HTMLSelectElement} choice @param {string[]} names */
 function addChoices(choice, names) {
   const known = new Set([...choice.options].map(({ value }) => value));
-  choice.append(...names.filter((name) => !known.has(name)).map((value) => h("option", { value }, value)));
+  choice.append(
+    ...names.filter((name) => !known.has(name)).map((value) => h("option", { value }, value)),
+  );
 }
 
 /** Groups come with a credential, so a name alone may be judged without them. @param {Page} page @param {string[] | null} groups @param {AbortSignal} signal */
 async function callerNote(page, groups, signal) {
   const user = page.get("user");
   if (!groups || !user || page.get("groups")) return null;
-  if (groups.length > 0) return notice("info", `${user} is judged as a member of ${groups.join(", ")}, like their API key.`);
+  if (groups.length > 0)
+    return notice(
+      "info",
+      `${user} is judged as a member of ${groups.join(", ")}, like their API key.`,
+    );
   // The log may be off, and this is only a hint.
-  const recent = await get("/audit/page", { user, limit: 20 }, signal).catch(() => signal.throwIfAborted());
+  const recent = await get("/audit/page", { user, limit: 20 }, signal).catch(() =>
+    signal.throwIfAborted(),
+  );
   const used = recent?.records.find((record) => record.user === user)?.groups?.join(", ");
   const withThose = href("catalog", { ...Object.fromEntries(page.state), groups: used });
-  return notice("info", `${user} is judged as a member of no group. `,
-    used && h("a", { href: withThose }, `Use the groups of their last call: ${used}`));
+  return notice(
+    "info",
+    `${user} is judged as a member of no group. `,
+    used && h("a", { href: withThose }, `Use the groups of their last call: ${used}`),
+  );
 }
 
 /** @param {Page} page @param {EntryPage} found @param {(target: string) => void} open */
 function rows(page, { entries, groups }, open) {
-  return table("Entries", ["Name", "Upstream", groups ? "Access" : "State"], entries.map((entry) =>
-    openerRow({ key: entry.target, isOpen: entry.target === page.get("open"), open: () => open(entry.target) },
-      h("span", { class: "name" }, entry.name),
-      h("p", { class: "summary" }, entry.description),
-      h("td", {}, entry.target.split("/")[0]),
-      h("td", {}, accessOf(entry), h("small", {}, entry.finding?.rule ?? entry.finding?.why)))));
+  return table(
+    "Entries",
+    ["Name", "Upstream", groups ? "Access" : "State"],
+    entries.map((entry) =>
+      openerRow(
+        {
+          key: entry.target,
+          isOpen: entry.target === page.get("open"),
+          open: () => open(entry.target),
+        },
+        h("span", { class: "name" }, entry.name),
+        h("p", { class: "summary" }, entry.description),
+        h("td", {}, entry.target.split("/")[0]),
+        h("td", {}, accessOf(entry), h("small", {}, entry.finding?.rule ?? entry.finding?.why)),
+      ),
+    ),
+  );
 }
 
 /** @param {Page} page @param {number} total @param {() => void} load */
@@ -122,18 +228,37 @@ function pager(page, total, load) {
   const turn = (label, to) => {
     const isOff = to <= -PAGE_SIZE || to >= total;
     // A disabled button would drop the keyboard's focus on the last page.
-    const onclick = () => isOff || (page.set({ offset: Math.max(0, to) }), load());
+    const onclick = () => {
+      if (isOff) return;
+      page.set({ offset: Math.max(0, to) });
+      load();
+    };
     return h("button", { "aria-disabled": String(isOff), onclick }, label);
   };
   const shown = `${count(offset + 1)}–${count(Math.min(total, offset + PAGE_SIZE))} of ${count(total)}`;
-  return (total > PAGE_SIZE || offset > 0) && h("div", { class: "tools" },
-    h("span", { class: "hint" }, shown), turn("Previous", offset - PAGE_SIZE), turn("Next", offset + PAGE_SIZE));
+  return (
+    (total > PAGE_SIZE || offset > 0) &&
+    h(
+      "div",
+      { class: "tools" },
+      h("span", { class: "hint" }, shown),
+      turn("Previous", offset - PAGE_SIZE),
+      turn("Next", offset + PAGE_SIZE),
+    )
+  );
 }
 
 /** @param {Page} page @param {string} kind */
 function nothingFound(page, kind) {
   if (["search", "upstream", "profile", "listed"].some((key) => page.get(key))) {
-    return empty(`No ${kind} matches`, h("a", { href: href("catalog", { kind }) }, "Clear the filters"));
+    return empty(
+      `No ${kind} matches`,
+      h("a", { href: href("catalog", { kind }) }, "Clear the filters"),
+    );
   }
-  return empty(`No upstream lists a ${kind}`, "One that is down, or that lists for each user, may have more. ", h("a", { href: href("overview") }, "See the upstreams"));
+  return empty(
+    `No upstream lists a ${kind}`,
+    "One that is down, or that lists for each user, may have more. ",
+    h("a", { href: href("overview") }, "See the upstreams"),
+  );
 }

@@ -30,21 +30,39 @@ export function chainStatus(page) {
   function render() {
     if (!list) return;
     const { chains, verification } = list;
-    const button = h("button", { "aria-disabled": String(isVerifying), onclick: verify }, isVerifying ? "Verifying…" : "Verify now");
-    show(status,
-      h("div", { class: "card" },
-        h("details", {},
+    const button = h(
+      "button",
+      { "aria-disabled": String(isVerifying), onclick: verify },
+      isVerifying ? "Verifying…" : "Verify now",
+    );
+    show(
+      status,
+      h(
+        "div",
+        { class: "card" },
+        h(
+          "details",
+          {},
           h("summary", {}, verdict(verification), h("span", {}, coverage(list))),
-          table("Chains", ["Chain", "Written by", "#Records", "#Size", "Last record", "Signed"], chains.map((chain) => chainRow(chain, verification)))),
-        button),
+          table(
+            "Chains",
+            ["Chain", "Written by", "#Records", "#Size", "Last record", "Signed"],
+            chains.map((chain) => chainRow(chain, verification)),
+          ),
+        ),
+        button,
+      ),
       failure !== undefined && problem(failure),
-      warnings(list));
+      warnings(list),
+    );
   }
 
   page.loader(async (signal) => {
     const isFirst = !list;
     // Without a log, the list of records says so already.
-    list = await get("/audit/chains", {}, signal).catch((error) => (error.status === 400 ? undefined : Promise.reject(error)));
+    list = await get("/audit/chains", {}, signal).catch((error) =>
+      error.status === 400 ? undefined : Promise.reject(error),
+    );
     render();
     if (isFirst && list?.chains.length && sizeOf(list) < SMALL_LOG) await verify();
   }, INTERVAL_MS)();
@@ -62,7 +80,8 @@ function verdict(verification) {
 function coverage(list) {
   const records = list.chains.reduce((sum, chain) => sum + lengthOf(chain), 0);
   const others = list.chains.filter(({ chain, is_own }) => !is_own && chain.startsWith("gateway-"));
-  const whose = others.length > 0 ? `this replica and ${counted(others.length, "other")}` : "this replica";
+  const whose =
+    others.length > 0 ? `this replica and ${counted(others.length, "other")}` : "this replica";
   return `Covers ${whose} · ${counted(records, "record")} · ${bytes(sizeOf(list))}`;
 }
 
@@ -72,13 +91,38 @@ function warnings({ writes_files, is_failing, elsewhere, verification }) {
   const names = elsewhere?.map(({ host, chain }) => (host ? `${host} (${chain})` : chain)) ?? [];
   return [
     is_failing && notice("bad", "This replica cannot write its audit log at the moment."),
-    !writes_files && notice("warn", "This replica writes its log to standard output only, so its calls are not here."),
-    !elsewhere && notice("warn", "The store does not answer, so it is not known whether other replicas keep logs elsewhere."),
-    names.length > 0 && notice("warn", `Not covered: ${names.join(", ")}. Those logs are not in this replica's audit folder.`),
-    faults.length > 0 && h("ul", { class: "notice bad faults", "aria-label": "Faults" },
-      faults.map(({ chain, seq, place, message }) =>
-        h("li", {}, chain && h("b", {}, `Record ${seq} of ${chain}: `), message, " ", h("small", {}, place))),
-      Boolean(verification?.faults_left_out) && h("li", {}, `And ${verification?.faults_left_out} more.`)),
+    !writes_files &&
+      notice(
+        "warn",
+        "This replica writes its log to standard output only, so its calls are not here.",
+      ),
+    !elsewhere &&
+      notice(
+        "warn",
+        "The store does not answer, so it is not known whether other replicas keep logs elsewhere.",
+      ),
+    names.length > 0 &&
+      notice(
+        "warn",
+        `Not covered: ${names.join(", ")}. Those logs are not in this replica's audit folder.`,
+      ),
+    faults.length > 0 &&
+      h(
+        "ul",
+        { class: "notice bad faults", "aria-label": "Faults" },
+        faults.map(({ chain, seq, place, message }) =>
+          h(
+            "li",
+            {},
+            chain && h("b", {}, `Record ${seq} of ${chain}: `),
+            message,
+            " ",
+            h("small", {}, place),
+          ),
+        ),
+        Boolean(verification?.faults_left_out) &&
+          h("li", {}, `And ${verification?.faults_left_out} more.`),
+      ),
   ];
 }
 
@@ -86,14 +130,21 @@ function warnings({ writes_files, is_failing, elsewhere, verification }) {
 function chainRow(chain, verification) {
   const { chain: name, replica, is_own, written_at } = chain;
   const signed = verification?.chains.find((summary) => summary.chain === name)?.signed_through;
-  const writer = name.startsWith("commands-") ? "commands" : (replica?.host ?? "a gateway");
-  return h("tr", { "data-key": name },
+  const writer = name.startsWith("commands-")
+    ? "commands"
+    : is_own
+      ? "this replica"
+      : "another replica";
+  return h(
+    "tr",
+    { "data-key": name },
     h("td", {}, h("code", {}, name)),
-    h("td", {}, writer, h("small", {}, is_own && "this replica")),
+    h("td", {}, writer, h("small", {}, replica?.host)),
     numberCell(lengthOf(chain)),
     numberCell(bytes(chain.bytes)),
     h("td", {}, written_at ? when(written_at) : "damaged"),
-    h("td", {}, signed ? `up to record ${count(signed)}` : "–"));
+    h("td", {}, signed ? `up to record ${count(signed)}` : "–"),
+  );
 }
 
 /** @param {Chain} chain */

@@ -9,8 +9,15 @@ import { card, code, loading, segments } from "../parts/widgets.js";
 
 const SIGN_IN = {
   none: () => "This gateway asks for no credential.",
-  oauth: () => "A client opens a browser to sign in when it first connects. For curl, put an access token in TOKEN.",
-  api_key: () => ["Each person needs an API key, from ", h("code", {}, "tollhouse key new USER"), ". Most snippets read it from the variable ", h("code", {}, "TOLLHOUSE_KEY"), "."],
+  oauth: () =>
+    "A client opens a browser to sign in when it first connects. For curl, put an access token in TOKEN.",
+  api_key: () => [
+    "Each person needs an API key, from ",
+    h("code", {}, "tollhouse key new USER"),
+    ". Most snippets read it from the variable ",
+    h("code", {}, "TOLLHOUSE_KEY"),
+    ".",
+  ],
   certificate: () => "Clients must show a client certificate, which each sets up in its own way.",
 };
 
@@ -20,21 +27,54 @@ export function connect(page) {
   /** @param {Connections} connections */
   function render(connections) {
     const { endpoints, sign_in } = connections;
-    const { profile, url, snippets } = endpoints.find((it) => it.profile === page.get("profile")) ?? endpoints[0];
-    const { client, file, text } = snippets.find((it) => it.client === page.get("client")) ?? snippets[0];
+    const { profile, url, snippets } =
+      endpoints.find((it) => it.profile === page.get("profile")) ?? endpoints[0];
+    const { client, file, text } =
+      snippets.find((it) => it.client === page.get("client")) ?? snippets[0];
     const choose = (/** @type {string} */ key) => (/** @type {string} */ chosen) => {
       page.set({ [key]: chosen });
       render(connections);
     };
-    show(tools, endpoints.length > 1 && segments("Profile", endpoints.map((it) => [it.profile, it.profile || "Whole catalog"]), profile, choose("profile")));
-    show(content,
-      card(h("code", { class: "endpoint" }, url),
-        h("div", { class: "tools" }, h("a", { class: "button", href: href("catalog", { profile }) }, "What it offers"), copyButton("the endpoint", url)),
-        h("footer", {}, SIGN_IN[sign_in]())),
-      h("section", { class: "card" },
-        h("header", {}, segments("Client", snippets.map((it) => [it.client, it.client]), client, choose("client")), copyButton("the snippet", text)),
+    show(
+      tools,
+      endpoints.length > 1 &&
+        segments(
+          "Profile",
+          endpoints.map((it) => [it.profile, it.profile || "Whole catalog"]),
+          profile,
+          choose("profile"),
+        ),
+    );
+    show(
+      content,
+      card(
+        h("code", { class: "endpoint" }, url),
+        h(
+          "div",
+          { class: "tools" },
+          h("a", { class: "button", href: href("catalog", { profile }) }, "What it offers"),
+          copyButton("the endpoint", url),
+        ),
+        h("footer", {}, SIGN_IN[sign_in]()),
+      ),
+      h(
+        "section",
+        { class: "card" },
+        h(
+          "header",
+          {},
+          segments(
+            "Client",
+            snippets.map((it) => [it.client, it.client]),
+            client,
+            choose("client"),
+          ),
+          copyButton("the snippet", text),
+        ),
         h("p", { class: "hint" }, file ? `Add this to ${file}:` : "Run this in a terminal:"),
-        code("Snippet", text)));
+        code("Snippet", text),
+      ),
+    );
   }
   page.loader(async (signal) => render(await get("/connect", {}, signal)))();
   return page.layout("Connect", tools, content);
@@ -49,7 +89,9 @@ function copyButton(what, text) {
       toast(`Copied ${what}.`);
     } catch {
       // A page that came over plain HTTP from another machine has no clipboard.
-      getSelection()?.selectAllChildren(currentTarget.closest(".card")?.querySelector("pre, code") ?? currentTarget);
+      getSelection()?.selectAllChildren(
+        currentTarget.closest(".card")?.querySelector("pre, code") ?? currentTarget,
+      );
       toast("The browser does not let this page copy, so the text is selected for you.");
     }
   }

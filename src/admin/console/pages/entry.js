@@ -1,6 +1,6 @@
 // One entry of the catalog: what it is, who decides about it, and a form to try it.
 
-/** @import { Entry, EntryDetail, Trial } from "../answers.d.ts" */
+/** @import { Entry, EntryDetail, Finding, Trial } from "../answers.d.ts" */
 /** @import { Child } from "../parts/dom.js" */
 /** @import { Page } from "../parts/page.js" */
 
@@ -34,48 +34,91 @@ export function entryDetail(page, kind, entry, changed) {
     name,
     description && h("p", { class: "prose" }, description),
     disabled !== null && notice("warn", `Disabled: ${disabled}`),
-    facts({ Target: target, Labels: Object.entries(labels).map((label) => label.join("=")).join(", ") }),
-    h("div", { class: "tools" },
+    facts({
+      Target: target,
+      Labels: Object.entries(labels)
+        .map((label) => label.join("="))
+        .join(", "),
+    }),
+    h(
+      "div",
+      { class: "tools" },
       h("a", { class: "button", href: href("audit", { target }) }, "Calls in the audit log"),
-      kind === "tool" && switchButton(page, target, disabled !== null, changed)),
+      kind === "tool" && switchButton(page, target, disabled !== null, changed),
+    ),
     finding && [h("h3", {}, "Access"), ...access(entry, finding)],
-    parameters.length > 0 && [h("h3", {}, "Parameters"), h("ul", { class: "items" }, parameters.map(parameterItem))],
+    parameters.length > 0 && [
+      h("h3", {}, "Parameters"),
+      h("ul", { class: "items" }, parameters.map(parameterItem)),
+    ],
     kind === "tool" && page.mayChange && [h("h3", {}, "Try it"), trialForm(page, name, parameters)],
     h("details", {}, h("summary", {}, "Definition"), code("Definition", indent(definition))),
   ];
 }
 
-/** @param {EntryDetail} entry @param {import("../answers.d.ts").Finding} finding */
+/** @param {EntryDetail} entry @param {Finding} finding */
 function access(entry, finding) {
   const bearing = entry.rules.filter((step) => !step.finding.startsWith("not for this"));
   const item = (/** @type {EntryDetail["rules"][0]} */ { rule, effect, mode, finding: found }) =>
-    h("li", {}, h("b", {}, rule), h("small", {}, words(effect), mode === "shadow" && ", in shadow mode"), h("p", {}, marked(found)));
+    h(
+      "li",
+      {},
+      h("b", {}, rule),
+      h("small", {}, words(effect), mode === "shadow" && ", in shadow mode"),
+      h("p", {}, marked(found)),
+    );
   const others = entry.rules.filter((step) => !bearing.includes(step));
   return [
     h("p", {}, accessOf({ ...entry, disabled: null }), " ", marked(sentence(finding.why))),
     finding.shadow && notice("info", marked(`Without shadow mode, ${finding.shadow.why}.`)),
     bearing.length > 0 && h("ul", { class: "items" }, bearing.map(item)),
-    others.length > 0 && h("details", {}, h("summary", {}, "Rules that do not apply"), h("ul", { class: "items" }, others.map(item))),
+    others.length > 0 &&
+      h(
+        "details",
+        {},
+        h("summary", {}, "Rules that do not apply"),
+        h("ul", { class: "items" }, others.map(item)),
+      ),
   ];
 }
 
 /** @param {Parameter} parameter */
 function parameterItem({ name, type, isRequired, description }) {
-  return h("li", {}, h("b", {}, name), h("small", {}, type, isRequired && ", required"), h("p", {}, description));
+  return h(
+    "li",
+    {},
+    h("b", {}, name),
+    h("small", {}, type, isRequired && ", required"),
+    h("p", {}, description),
+  );
 }
 
 /** @param {Page} page @param {string} name @param {Parameter[]} parameters */
 function trialForm(page, name, parameters) {
   const required = parameters.filter(({ isRequired }) => isRequired);
   const text = h("textarea", { spellcheck: "false", rows: Math.min(12, required.length + 3) });
-  text.value = JSON.stringify(Object.fromEntries(required.map((it) => [it.name, it.example])), null, 2);
+  text.value = JSON.stringify(
+    Object.fromEntries(required.map((it) => [it.name, it.example])),
+    null,
+    2,
+  );
   const result = h("div", { class: "stack", role: "status" });
-  const form = h("form", { class: "stack" },
+  const form = h(
+    "form",
+    { class: "stack" },
     field("Arguments, as JSON", text),
-    h("div", { class: "tools" },
+    h(
+      "div",
+      { class: "tools" },
       h("button", { class: "primary" }, "Call"),
-      h("span", { class: "hint" }, `A real call, as ${page.session.user ?? "tollhouse:admin"}, under the policy and on record.`)),
-    result);
+      h(
+        "span",
+        { class: "hint" },
+        `A real call, as ${page.session.user ?? "tollhouse:admin"}, under the policy and on record.`,
+      ),
+    ),
+    result,
+  );
   let isRunning = false;
   form.onsubmit = async (event) => {
     event.preventDefault();
@@ -86,13 +129,23 @@ function trialForm(page, name, parameters) {
       // Parsed only to be checked: what is sent is what was typed.
       JSON.parse(text.value);
       const about = JSON.stringify({ name, profile: page.get("profile") });
-      show(result, trialResult(await post("/tools/call", `{"arguments":${text.value},${about.slice(1)}`)));
+      show(
+        result,
+        trialResult(await post("/tools/call", `{"arguments":${text.value},${about.slice(1)}`)),
+      );
     } catch (error) {
-      show(result, problem(error instanceof SyntaxError ? `The arguments are not JSON: ${error.message}` : error));
+      show(
+        result,
+        problem(
+          error instanceof SyntaxError ? `The arguments are not JSON: ${error.message}` : error,
+        ),
+      );
     }
     isRunning = false;
   };
-  text.onkeydown = ({ key, ctrlKey, metaKey }) => void (key === "Enter" && (ctrlKey || metaKey) && form.requestSubmit());
+  text.onkeydown = ({ key, ctrlKey, metaKey }) => {
+    if (key === "Enter" && (ctrlKey || metaKey)) form.requestSubmit();
+  };
   return form;
 }
 
@@ -102,13 +155,24 @@ function trialResult({ user, outcome, reason, rule, answer, duration_ms }) {
   const head = h("p", {}, badge(outcome), " ", h("span", { class: "hint" }, about));
   if (outcome === "refused") return [head, notice("warn", answer)];
   const { content, message } = JSON.parse(answer);
-  const texts = [content].flat().flatMap((block) => (typeof block?.text === "string" ? block.text : []));
+  const texts = [content]
+    .flat()
+    .flatMap((block) => (typeof block?.text === "string" ? block.text : []));
   const isHidden = outcome === "error" && String(message).startsWith("Unknown tool");
   return [
     head,
-    isHidden && notice("warn", `This tool does not exist for ${user}, most likely because no rule allows it.`),
+    isHidden &&
+      notice(
+        "warn",
+        `This tool does not exist for ${user}, most likely because no rule allows it.`,
+      ),
     texts.length > 0 && code("Text of the result", texts.join("\n\n")),
-    h("details", { open: texts.length === 0 }, h("summary", {}, "The whole answer"), code("Answer", indent(answer))),
+    h(
+      "details",
+      { open: texts.length === 0 },
+      h("summary", {}, "The whole answer"),
+      code("Answer", indent(answer)),
+    ),
   ];
 }
 
@@ -119,9 +183,10 @@ function trialResult({ user, outcome, reason, rule, answer, duration_ms }) {
 function parametersOf({ inputSchema, arguments: ofPrompt }) {
   const textOf = (/** @type {unknown} */ value) => (typeof value === "string" ? value : "");
   const required = [inputSchema?.required].flat();
-  const described = Array.isArray(ofPrompt) && !inputSchema
-    ? ofPrompt.map((it) => [textOf(it?.name), { ...it, type: "string" }])
-    : Object.entries(inputSchema?.properties ?? {});
+  const described =
+    Array.isArray(ofPrompt) && !inputSchema
+      ? ofPrompt.map((it) => [textOf(it?.name), { ...it, type: "string" }])
+      : Object.entries(inputSchema?.properties ?? {});
   return described.map(([name, schema]) => {
     const types = [schema?.type].flat().map(textOf);
     const blank = Object.hasOwn(BLANKS, types[0]) ? BLANKS[types[0]] : null;

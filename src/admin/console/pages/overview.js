@@ -7,43 +7,95 @@ import { Chart, sparkline } from "../parts/chart.js";
 import { h, show } from "../parts/dom.js";
 import { count, counted, duration, percent, short, words } from "../parts/format.js";
 import { href } from "../parts/page.js";
-import { badge, card, code, empty, loading, numberCell, segments, table, when } from "../parts/widgets.js";
+import {
+  badge,
+  card,
+  code,
+  empty,
+  loading,
+  numberCell,
+  segments,
+  table,
+  when,
+} from "../parts/widgets.js";
 
 const INTERVAL_MS = 2000;
 const MOST_RUNNING = 8;
 /** @type {[string, string][]} */
-const WINDOWS = [["5", "5 min"], ["15", "15 min"], ["60", "1 hour"]];
+const WINDOWS = [
+  ["5", "5 min"],
+  ["15", "15 min"],
+  ["60", "1 hour"],
+];
 
 /** @param {Page} page */
 export function overview(page) {
-  const charts = [new Chart("Calls", "bars", short), new Chart("Refusals", "bars", short), new Chart("Upstream latency", "lines", duration)];
+  const charts = [
+    new Chart("Calls", "bars", short),
+    new Chart("Refusals", "bars", short),
+    new Chart("Upstream latency", "lines", duration),
+  ];
   const [tools, lists] = [h("div", { class: "tools" }), h("div", { class: "stack" }, loading())];
   const load = page.loader(async (signal) => {
     const minutes = page.get("minutes") || "5";
-    const [report, running] = await Promise.all([get("/overview", { minutes }, signal), get("/calls", {}, signal)]);
-    show(tools,
-      h("span", { class: "hint" }, `This replica, up for ${duration(report.uptime_seconds * 1000)}`),
-      segments("Period", WINDOWS, minutes, (chosen) => (page.set({ minutes: chosen }), load())));
+    const [report, running] = await Promise.all([
+      get("/overview", { minutes }, signal),
+      get("/calls", {}, signal),
+    ]);
+    show(
+      tools,
+      h(
+        "span",
+        { class: "hint" },
+        `This replica, up for ${duration(report.uptime_seconds * 1000)}`,
+      ),
+      segments("Period", WINDOWS, minutes, (chosen) => {
+        page.set({ minutes: chosen });
+        load();
+      }),
+    );
     chartData(report).forEach((data, at) => charts[at].update(data));
-    show(lists,
+    show(
+      lists,
       upstreams(page, report.upstreams, load),
-      h("div", { class: "pair" }, refusals(report, minutes), inFlight(running.total, running.calls)),
-      report.disabled.length > 0 && disabled(page, report, load));
+      h(
+        "div",
+        { class: "pair" },
+        refusals(report, minutes),
+        inFlight(running.total, running.calls),
+      ),
+      report.disabled.length > 0 && disabled(page, report, load),
+    );
   }, INTERVAL_MS);
   load();
-  return page.layout("Overview", tools, h("div", { class: "charts" }, charts.map((chart) => chart.element)), lists);
+  return page.layout(
+    "Overview",
+    tools,
+    h(
+      "div",
+      { class: "charts" },
+      charts.map((chart) => chart.element),
+    ),
+    lists,
+  );
 }
 
 /** @param {Overview} report */
 function chartData({ points, total, step_seconds, last_point_at, uptime_seconds }) {
-  const times = points.map((_, step) => last_point_at - (points.length - 1 - step) * step_seconds * 1000);
+  const times = points.map(
+    (_, step) => last_point_at - (points.length - 1 - step) * step_seconds * 1000,
+  );
   const minutes = Math.max(10, Math.min(uptime_seconds, points.length * step_seconds)) / 60;
   /** @param {string} headline @param {string} remark @param {(value: number) => string} format
    *  @param {[name: string, tone: string, (figures: Figures) => number | null][]} parts */
   const data = (headline, remark, format, parts) => ({
-    headline, remark, times,
+    headline,
+    remark,
+    times,
     series: parts.map(([name, tone, of]) => ({ name, tone, values: points.map(of) })),
-    totals: parts.map(([, , of]) => of(total)).map((value) => (value === null ? "–" : format(value))),
+    totals: parts
+      .map(([, , of]) => of(total))
+      .map((value) => (value === null ? "–" : format(value))),
   });
   return [
     data(count(total.calls), `${short(total.calls / minutes)} a minute`, short, [
@@ -64,74 +116,158 @@ function chartData({ points, total, step_seconds, last_point_at, uptime_seconds 
 /** @param {Page} page @param {Upstream[]} all @param {() => void} reload */
 function upstreams(page, all, reload) {
   if (all.length === 0) {
-    return card("Upstreams", null, empty("No upstreams yet", "Add one under ", h("code", {}, "upstreams"), " in the configuration. It is picked up without a restart."));
+    return card(
+      "Upstreams",
+      null,
+      empty(
+        "No upstreams yet",
+        "Add one under ",
+        h("code", {}, "upstreams"),
+        " in the configuration. It is picked up without a restart.",
+      ),
+    );
   }
-  const downFirst = all.toSorted((one, other) => Number(other.state === "down") - Number(one.state === "down"));
+  const downFirst = all.toSorted(
+    (one, other) => Number(other.state === "down") - Number(one.state === "down"),
+  );
   const up = all.filter(({ state }) => state === "up").length;
   const tools = all.reduce((sum, upstream) => sum + (upstream.tools ?? 0), 0);
-  return card("Upstreams", h("span", { class: "hint" }, `${up} of ${all.length} up · ${counted(tools, "tool")}`),
-    table("Upstreams", ["Name", "State", "Era", "#Tools", "Traffic", "#Calls", "#Errors", "#95th", ""],
-      downFirst.map((upstream) => upstreamRows(page, upstream, reload))));
+  return card(
+    "Upstreams",
+    h("span", { class: "hint" }, `${up} of ${all.length} up · ${counted(tools, "tool")}`),
+    table(
+      "Upstreams",
+      ["Name", "State", "Era", "#Tools", "Traffic", "#Calls", "#Errors", "#95th", ""],
+      downFirst.map((upstream) => upstreamRows(page, upstream, reload)),
+    ),
+  );
 }
 
 /** @param {Page} page @param {Upstream} upstream @param {() => void} reload */
-function upstreamRows(page, { name, kind, state, era, revision, tools, total, calls, error, detail, hidden }, reload) {
+function upstreamRows(
+  page,
+  { name, kind, state, era, revision, tools, total, calls, error, detail, hidden },
+  reload,
+) {
   const errors = total.failed + total.errors;
   const hasNotes = Boolean(error) || hidden.length > 0;
   return [
-    h("tr", { "data-key": name },
-      h("td", {}, h("a", { class: "name", href: href("catalog", { upstream: name }) }, name), h("small", {}, kind === "url" ? "HTTP" : "stdio")),
+    h(
+      "tr",
+      { "data-key": name },
+      h(
+        "td",
+        {},
+        h("a", { class: "name", href: href("catalog", { upstream: name }) }, name),
+        h("small", {}, kind === "url" ? "HTTP" : "stdio"),
+      ),
       h("td", {}, badge(state)),
       h("td", { class: "nowrap" }, era ?? "–", h("small", {}, revision)),
       numberCell(tools ?? "–"),
       h("td", {}, sparkline(calls)),
       numberCell(h("a", { href: href("audit", { target: `${name}/*` }) }, count(total.calls))),
-      numberCell(h("span", { class: errors ? "bad text" : "hint" }, total.calls ? percent(errors, total.calls) : "–")),
+      numberCell(
+        h(
+          "span",
+          { class: errors ? "bad text" : "hint" },
+          total.calls ? percent(errors, total.calls) : "–",
+        ),
+      ),
       numberCell(duration(total.p95_ms)),
-      h("td", { class: "actions" }, switchButton(page, name, state === "disabled", reload))),
-    hasNotes && h("tr", { "data-key": `${name}/notes`, class: "notes" },
-      h("td", { colspan: 9 },
-        error && h("p", { class: "bad text" }, `Last error: ${error}.`),
-        detail && code(`What ${name} last said`, detail),
-        hidden.length > 0 && h("details", {},
-          h("summary", {}, "Some of what it lists cannot be served"),
-          h("ul", {}, hidden.map((why) => h("li", {}, why)))))),
+      h("td", { class: "actions" }, switchButton(page, name, state === "disabled", reload)),
+    ),
+    hasNotes &&
+      h(
+        "tr",
+        { "data-key": `${name}/notes`, class: "notes" },
+        h(
+          "td",
+          { colspan: 9 },
+          error && h("p", { class: "bad text" }, `Last error: ${error}.`),
+          detail && code(`What ${name} last said`, detail),
+          hidden.length > 0 &&
+            h(
+              "details",
+              {},
+              h("summary", {}, "Some of what it lists cannot be served"),
+              h(
+                "ul",
+                {},
+                hidden.map((why) => h("li", {}, why)),
+              ),
+            ),
+        ),
+      ),
   ];
 }
 
 /** @param {Overview} report @param {string} minutes */
 function refusals(report, minutes) {
   const rows = report.refusals.map(({ upstream, reason, rule, count: number }) => {
-    const calls = href("audit", { decision: "deny", target: upstream && `${upstream}/*`, since: `${minutes}m` });
-    return h("tr", { "data-key": `${upstream}/${reason}/${rule}` },
+    const calls = href("audit", {
+      decision: "deny",
+      target: upstream && `${upstream}/*`,
+      since: `${minutes}m`,
+    });
+    return h(
+      "tr",
+      { "data-key": `${upstream}/${reason}/${rule}` },
       h("td", {}, h("a", { href: calls }, words(reason))),
       h("td", {}, rule || "–"),
       h("td", {}, upstream || "–"),
-      numberCell(number));
+      numberCell(number),
+    );
   });
-  return card("Why calls were refused", null,
-    rows.length > 0 ? table("Refusals", ["Reason", "Rule or limit", "Upstream", "#Calls"], rows) : empty("Nothing was refused", "Rules and limits that stop calls show up here."));
+  return card(
+    "Why calls were refused",
+    null,
+    rows.length > 0
+      ? table("Refusals", ["Reason", "Rule or limit", "Upstream", "#Calls"], rows)
+      : empty("Nothing was refused", "Rules and limits that stop calls show up here."),
+  );
 }
 
 /** @param {number} total @param {RunningCall[]} calls */
 function inFlight(total, calls) {
-  const rows = calls.slice(0, MOST_RUNNING).map(({ id, user, target, running_ms }) =>
-    h("tr", { "data-key": id },
-      h("td", {}, h("a", { href: href("audit", { id }) }, target)),
-      h("td", {}, user),
-      numberCell(duration(running_ms))));
-  return card("In flight", h("span", { class: "hint" }, total > rows.length && `the oldest of ${count(total)}`),
-    rows.length > 0 ? table("Calls in flight", ["Target", "User", "#For"], rows) : empty("No call is running", "Slow calls show up here, oldest first."));
+  const rows = calls
+    .slice(0, MOST_RUNNING)
+    .map(({ id, user, target, running_ms }) =>
+      h(
+        "tr",
+        { "data-key": id },
+        h("td", {}, h("a", { href: href("audit", { id }) }, target)),
+        h("td", {}, user),
+        numberCell(duration(running_ms)),
+      ),
+    );
+  return card(
+    "In flight",
+    h("span", { class: "hint" }, total > rows.length && `the oldest of ${count(total)}`),
+    rows.length > 0
+      ? table("Calls in flight", ["Target", "User", "#For"], rows)
+      : empty("No call is running", "Slow calls show up here, oldest first."),
+  );
 }
 
 /** @param {Page} page @param {Overview} report @param {() => void} reload */
 function disabled(page, report, reload) {
-  return card("Disabled", null,
-    table("Disabled", ["Target", "Reason", "By", "Since", ""], report.disabled.map(({ target, reason, by, since }) =>
-      h("tr", { "data-key": target },
-        h("td", { class: "name" }, target),
-        h("td", {}, reason),
-        h("td", {}, by),
-        h("td", {}, when(since)),
-        h("td", { class: "actions" }, switchButton(page, target, true, reload))))));
+  return card(
+    "Disabled",
+    null,
+    table(
+      "Disabled",
+      ["Target", "Reason", "By", "Since", ""],
+      report.disabled.map(({ target, reason, by, since }) =>
+        h(
+          "tr",
+          { "data-key": target },
+          h("td", { class: "name" }, target),
+          h("td", {}, reason),
+          h("td", {}, by),
+          h("td", {}, when(since)),
+          h("td", { class: "actions" }, switchButton(page, target, true, reload)),
+        ),
+      ),
+    ),
+  );
 }

@@ -24,15 +24,23 @@ export function pins(page) {
     const { waiting = [], denied = [] } = Object.groupBy(report.changes, ({ state }) => state);
     const cards = (/** @type {PinChange[]} */ changes) => [
       ...changes.slice(0, MOST_SHOWN).map((change) => changeCard(page, change, load)),
-      changes.length > MOST_SHOWN && notice("info", `${count(changes.length - MOST_SHOWN)} more follow these. `, h("code", {}, "tollhouse pins approve UPSTREAM"), " takes all of an upstream's."),
+      changes.length > MOST_SHOWN &&
+        notice(
+          "info",
+          `${count(changes.length - MOST_SHOWN)} more follow these. `,
+          h("code", {}, "tollhouse pins approve UPSTREAM"),
+          " takes all of an upstream's.",
+        ),
     ];
     page.setWaiting(waiting.length);
     show(mode, MODES[report.mode]);
-    show(list,
+    show(
+      list,
       waiting.length === 0 && h("div", { class: "card" }, nothingChanged(report)),
       cards(waiting),
       denied.length > 0 && h("h2", {}, "Denied"),
-      cards(denied));
+      cards(denied),
+    );
   }, INTERVAL_MS);
   load();
   return page.layout("Pins", mode, list);
@@ -40,32 +48,68 @@ export function pins(page) {
 
 /** @param {Pins} report */
 function nothingChanged({ mode, upstreams }) {
-  if (mode === "off") return empty("Nothing is pinned", "Set ", h("code", {}, "guard.pins"), " to alert or enforce, to learn when an upstream changes what models read.");
+  if (mode === "off")
+    return empty(
+      "Nothing is pinned",
+      "Set ",
+      h("code", {}, "guard.pins"),
+      " to alert or enforce, to learn when an upstream changes what models read.",
+    );
   const pinned = upstreams.reduce((sum, upstream) => sum + upstream.pins, 0);
-  return empty("No change is waiting", `${counted(pinned, "definition")} of ${counted(upstreams.length, "upstream")} are pinned. If one changes, the difference shows here.`);
+  return empty(
+    "No change is waiting",
+    `${counted(pinned, "definition")} of ${counted(upstreams.length, "upstream")} are pinned. If one changes, the difference shows here.`,
+  );
 }
 
 /** @param {Page} page @param {PinChange} change @param {() => void} reload */
 function changeCard(page, { kind, target, change, state, hash, seen, diff }, reload) {
-  const lines = diff.map((line) => h(line[0] === "+" ? "ins" : line[0] === "-" ? "del" : "span", {}, `${line}\n`));
-  return h("article", { class: "card decision", "data-key": `${kind} ${target} ${hash}`, "aria-label": target },
-    h("header", {},
-      h("div", {}, h("h2", {}, target, " ", badge(change)), h("p", { class: "hint" }, `${kind}, seen `, when(seen))),
-      page.mayChange && h("div", { class: "tools" },
-        state === "waiting" && action(target, reload, {
-          title: `Deny the change to ${target}?`,
-          text: "The pin stays as it is.",
-          verb: "Deny",
-          isDangerous: true,
-          act: () => post("/pins/deny", { target, hash }),
-          done: `Denied the change to ${target}.`,
-        }),
-        action(target, reload, {
-          title: `Approve the change to ${target}?`,
-          text: "The definition that is shown becomes the pinned one.",
-          verb: "Approve",
-          act: () => post("/pins/approve", { target, hash }),
-          done: `Approved the change to ${target}.`,
-        }, "primary"))),
-    h("pre", { class: "code diff", tabindex: "0", role: "group", "aria-label": "Difference" }, lines));
+  const lines = diff.map((line) =>
+    h(line[0] === "+" ? "ins" : line[0] === "-" ? "del" : "span", {}, `${line}\n`),
+  );
+  return h(
+    "article",
+    { class: "card decision", "data-key": `${kind} ${target} ${hash}`, "aria-label": target },
+    h(
+      "header",
+      {},
+      h(
+        "div",
+        {},
+        h("h2", {}, target, " ", badge(change)),
+        h("p", { class: "hint" }, `${kind}, seen `, when(seen)),
+      ),
+      page.mayChange &&
+        h(
+          "div",
+          { class: "tools" },
+          state === "waiting" &&
+            action(target, reload, {
+              title: `Deny the change to ${target}?`,
+              text: "The pin stays as it is.",
+              verb: "Deny",
+              isDangerous: true,
+              act: () => post("/pins/deny", { target, hash }),
+              done: `Denied the change to ${target}.`,
+            }),
+          action(
+            target,
+            reload,
+            {
+              title: `Approve the change to ${target}?`,
+              text: "The definition that is shown becomes the pinned one.",
+              verb: "Approve",
+              act: () => post("/pins/approve", { target, hash }),
+              done: `Approved the change to ${target}.`,
+            },
+            "primary",
+          ),
+        ),
+    ),
+    h(
+      "pre",
+      { class: "code diff", tabindex: "0", role: "group", "aria-label": "Difference" },
+      lines,
+    ),
+  );
 }

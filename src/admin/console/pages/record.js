@@ -28,27 +28,73 @@ export function outcomeOf({ type, outcome, decision }) {
 
 /** @param {Page} page @param {Gets["/audit/record"]} found @returns {[string, ...Child[]]} */
 export function recordDetail(page, { record, arguments: text }) {
-  const { time, user, user_name, groups, target, asked, decision, rule, reason, duration_us, event, details, arguments_kept, ...rest } = record;
+  const {
+    time,
+    user,
+    user_name,
+    groups,
+    target,
+    asked,
+    decision,
+    rule,
+    reason,
+    duration_us,
+    event,
+    details,
+    arguments_kept,
+    ...rest
+  } = record;
   const kept = arguments_kept && (!text || arguments_kept !== "whole") && KEPT[arguments_kept];
   const others = Object.entries(rest).filter(([name]) => !["v", "type", "outcome"].includes(name));
   return [
     event ? words(event) : (target ?? asked ?? record.type),
     h("p", {}, outcomeOf(record), " ", h("span", { class: "hint" }, moment(time))),
     facts({
-      User: user && h("a", { href: href("users", { user }) }, user_name ? `${user_name} (${user})` : user),
+      User:
+        user &&
+        h("a", { href: href("users", { user }) }, user_name ? `${user_name} (${user})` : user),
       Groups: groups?.join(", "),
       Decision: decision,
       Rule: rule,
       Reason: reason && words(reason),
       Took: duration_us !== undefined && duration(duration_us / 1000),
     }),
-    user && h("div", { class: "tools" },
-      h("a", { class: "button", href: href("audit", { user }) }, "Their calls"),
-      target && record.kind === "tool" && h("a", { class: "button", href: href("catalog", { user, groups: groups?.join(", "), search: target, open: target }) }, "Explain"),
-      user !== "anonymous" && suspensionButton(page, user, false, () => {})),
-    arguments_kept && [h("h3", {}, "Arguments"), text && code("Arguments", indent(text)), kept && h("p", { class: "hint" }, kept)],
+    user &&
+      h(
+        "div",
+        { class: "tools" },
+        h("a", { class: "button", href: href("audit", { user }) }, "Their calls"),
+        target &&
+          record.kind === "tool" &&
+          h(
+            "a",
+            {
+              class: "button",
+              href: href("catalog", {
+                user,
+                groups: groups?.join(", "),
+                search: target,
+                open: target,
+              }),
+            },
+            "Explain",
+          ),
+        user !== "anonymous" && suspensionButton(page, user, false, () => {}),
+      ),
+    arguments_kept && [
+      h("h3", {}, "Arguments"),
+      text && code("Arguments", indent(text)),
+      kept && h("p", { class: "hint" }, kept),
+    ],
     details && [h("h3", {}, "Details"), code("Details", JSON.stringify(details, null, 2))],
     h("h3", {}, "On record"),
-    facts(Object.fromEntries(others.map(([name, value]) => [words(name), h("code", {}, typeof value === "string" ? value : JSON.stringify(value))]))),
+    facts(
+      Object.fromEntries(
+        others.map(([name, value]) => [
+          words(name),
+          h("code", {}, typeof value === "string" ? value : JSON.stringify(value)),
+        ]),
+      ),
+    ),
   ];
 }

@@ -7,28 +7,49 @@ export function signIn(why, enter) {
   const token = input({ type: "password", required: true, pattern: "\\s*[!-~]+\\s*" });
   const [trouble, otherWay] = [h("div", {}, why && problem(why)), h("div")];
   const fail = (/** @type {unknown} */ error) => show(trouble, problem(error));
-  const form = h("form", {},
+  const form = h(
+    "form",
+    {},
     field("Admin token or API key", token),
     h("button", { class: "primary" }, "Sign in"),
-    h("p", { class: "hint" },
-      "The admin token is ", h("code", {}, "admin.token"), ", or else in the file ", h("code", {}, "admin-token"),
-      " in the state folder. The gateway prints that path when it starts."));
+    h(
+      "p",
+      { class: "hint" },
+      "The admin token is ",
+      h("code", {}, "admin.token"),
+      ", or else in the file ",
+      h("code", {}, "admin-token"),
+      " in the state folder. The gateway prints that path when it starts.",
+    ),
+  );
   form.onsubmit = (event) => {
     event.preventDefault();
     enter(token.value.trim()).catch(fail);
   };
   document.title = "Sign in · Tollhouse";
   document.body.replaceChildren(
-    h("main", { class: "sign-in" },
-      h("div", { class: "card" },
+    h(
+      "main",
+      { class: "sign-in" },
+      h(
+        "div",
+        { class: "card" },
         h("h1", { class: "brand" }, h("img", { src: "icon.svg", alt: "" }), "Tollhouse"),
-        trouble, otherWay, form)),
+        trouble,
+        otherWay,
+        form,
+      ),
+    ),
   );
   token.focus();
   findServer().then((server) => {
     if (!server) return;
     const onclick = () => beginSignIn(server).catch(fail);
-    show(otherWay, h("button", { class: "primary", onclick }, "Sign in with your account"), h("p", { class: "or" }, "or"));
+    show(
+      otherWay,
+      h("button", { class: "primary", onclick }, "Sign in with your account"),
+      h("p", { class: "or" }, "or"),
+    );
     form.querySelector("button")?.classList.remove("primary");
   }, fail);
 }

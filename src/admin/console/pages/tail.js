@@ -40,7 +40,11 @@ export class Tail {
     try {
       let limit = PAGE_SIZE;
       do {
-        const page = await get("/audit/page", { ...this.#filter, limit, before: this.older }, signal);
+        const page = await get(
+          "/audit/page",
+          { ...this.#filter, limit, before: this.older },
+          signal,
+        );
         this.#newer ??= page.newer;
         ({ older: this.older, reached: this.reached } = page);
         this.unreadable += page.unreadable;

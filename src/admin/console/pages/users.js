@@ -5,7 +5,17 @@ import { get, post } from "../api.js";
 import { action, suspensionButton } from "../parts/actions.js";
 import { h, show } from "../parts/dom.js";
 import { href } from "../parts/page.js";
-import { badge, card, empty, field, filters, input, loading, table, when } from "../parts/widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  field,
+  filters,
+  input,
+  loading,
+  table,
+  when,
+} from "../parts/widgets.js";
 
 const INTERVAL_MS = 5000;
 
@@ -14,51 +24,110 @@ export function users(page) {
   const list = h("div", { class: "stack" }, loading());
   const load = page.loader(async (signal) => {
     const user = page.get("user");
-    const [found, suspended] = await Promise.all([user ? get("/users", { user }, signal) : null, get("/users/suspended", {}, signal)]);
+    const [found, suspended] = await Promise.all([
+      user ? get("/users", { user }, signal) : null,
+      get("/users/suspended", {}, signal),
+    ]);
     show(list, found && userCard(page, found, load), suspendedCard(page, suspended.users, load));
   }, INTERVAL_MS);
-  const search = input({ name: "user", type: "search", value: page.get("user"), placeholder: "The id with its prefix, as in the audit log" });
+  const search = input({
+    name: "user",
+    type: "search",
+    value: page.get("user"),
+    placeholder: "The id with its prefix, as in the audit log",
+  });
   load();
-  return page.layout("Users", null, filters((values) => (page.set(values), load()), field("Find a user", search)), list);
+  return page.layout(
+    "Users",
+    null,
+    filters(
+      (values) => {
+        page.set(values);
+        load();
+      },
+      field("Find a user", search),
+    ),
+    list,
+  );
 }
 
 /** @param {Page} page @param {User} found @param {() => void} reload */
 function userCard(page, { user, state, keys }, reload) {
   const rows = keys.map(({ id, label, groups, created, expires, source, state: keyState }) =>
-    h("tr", { "data-key": id },
-      h("td", {}, h("code", {}, id), h("small", {}, label ?? (source === "configuration" && "in the configuration"))),
+    h(
+      "tr",
+      { "data-key": id },
+      h(
+        "td",
+        {},
+        h("code", {}, id),
+        h("small", {}, label ?? (source === "configuration" && "in the configuration")),
+      ),
       h("td", {}, badge(keyState)),
       h("td", {}, groups.join(", ")),
       h("td", {}, when(created)),
       h("td", {}, expires ? when(expires) : "never"),
-      h("td", { class: "actions" }, page.mayChange && source === "store" && keyState === "active" && action(`key ${id}`, reload, {
-        title: `Revoke key ${id} of ${user}?`,
-        text: "It never works again.",
-        verb: "Revoke",
-        isDangerous: true,
-        act: () => post("/keys/revoke", { id }),
-        done: `Key ${id} is revoked.`,
-      }))));
-  return h("section", { class: "card", "data-key": user, "aria-label": user },
-    h("header", {},
+      h(
+        "td",
+        { class: "actions" },
+        page.mayChange &&
+          source === "store" &&
+          keyState === "active" &&
+          action(`key ${id}`, reload, {
+            title: `Revoke key ${id} of ${user}?`,
+            text: "It never works again.",
+            verb: "Revoke",
+            isDangerous: true,
+            act: () => post("/keys/revoke", { id }),
+            done: `Key ${id} is revoked.`,
+          }),
+      ),
+    ),
+  );
+  return h(
+    "section",
+    { class: "card", "data-key": user, "aria-label": user },
+    h(
+      "header",
+      {},
       h("h2", {}, user, " ", badge(state, state === "active" ? "not suspended" : state)),
-      h("div", { class: "tools" },
+      h(
+        "div",
+        { class: "tools" },
         h("a", { class: "button", href: href("audit", { user }) }, "Their calls"),
         h("a", { class: "button", href: href("catalog", { user }) }, "Their catalog"),
-        suspensionButton(page, user, state === "suspended", reload))),
+        suspensionButton(page, user, state === "suspended", reload),
+      ),
+    ),
     rows.length > 0
       ? table("API keys", ["API key", "State", "Groups", "Made", "Expires", ""], rows)
-      : empty("No API keys", "Someone who signs in with a token or a certificate has none, and nor has a misspelt id."));
+      : empty(
+          "No API keys",
+          "Someone who signs in with a token or a certificate has none, and nor has a misspelt id.",
+        ),
+  );
 }
 
 /** @param {Page} page @param {Suspended[]} suspended @param {() => void} reload */
 function suspendedCard(page, suspended, reload) {
   const rows = suspended.map(({ user, since, reason }) =>
-    h("tr", { "data-key": user },
+    h(
+      "tr",
+      { "data-key": user },
       h("td", {}, h("a", { class: "name", href: href("users", { user }) }, user)),
       h("td", {}, reason),
       h("td", {}, when(since)),
-      h("td", { class: "actions" }, suspensionButton(page, user, true, reload))));
-  return card("Suspended", null,
-    rows.length > 0 ? table("Suspended users", ["User", "Reason", "Since", ""], rows) : empty("Nobody is suspended", "Find a user above, or open one of their calls in the audit log."));
+      h("td", { class: "actions" }, suspensionButton(page, user, true, reload)),
+    ),
+  );
+  return card(
+    "Suspended",
+    null,
+    rows.length > 0
+      ? table("Suspended users", ["User", "Reason", "Since", ""], rows)
+      : empty(
+          "Nobody is suspended",
+          "Find a user above, or open one of their calls in the audit log.",
+        ),
+  );
 }

@@ -10,47 +10,69 @@ import { h } from "./dom.js";
 /** @param {Page} page @param {string} target @param {boolean} isOff @param {() => void} then */
 export function switchButton(page, target, isOff, then) {
   const isTool = target.includes("/");
-  return page.mayChange && action(target, then, isOff ? {
-    title: `Enable ${target}?`,
-    text: "Callers get it back, as far as the policy allows.",
-    verb: "Enable",
-    act: () => post("/upstreams/enable", { target }),
-    done: `${target} is enabled.`,
-  } : {
-    title: `Disable ${target}?`,
-    text: isTool
-      ? "It leaves every list, and calls of it are refused, until it is enabled again."
-      : "Its connections and children end, and all that it offers leaves every list, until it is enabled again.",
-    verb: "Disable",
-    isDangerous: true,
-    reason: "Reason (callers who are refused read it)",
-    act: (reason) => post("/upstreams/disable", { target, reason }),
-    done: `${target} is disabled.`,
-  });
+  return (
+    page.mayChange &&
+    action(
+      target,
+      then,
+      isOff
+        ? {
+            title: `Enable ${target}?`,
+            text: "Callers get it back, as far as the policy allows.",
+            verb: "Enable",
+            act: () => post("/upstreams/enable", { target }),
+            done: `${target} is enabled.`,
+          }
+        : {
+            title: `Disable ${target}?`,
+            text: isTool
+              ? "It leaves every list, and calls of it are refused, until it is enabled again."
+              : "Its connections and children end, and all that it offers leaves every list, until it is enabled again.",
+            verb: "Disable",
+            isDangerous: true,
+            reason: "Reason (callers who are refused read it)",
+            act: (reason) => post("/upstreams/disable", { target, reason }),
+            done: `${target} is disabled.`,
+          },
+    )
+  );
 }
 
 /** @param {Page} page @param {string} user @param {boolean} isSuspended @param {() => void} then */
 export function suspensionButton(page, user, isSuspended, then) {
   const ofOneself = user === page.session.user ? " That is you: you will be signed out." : "";
-  return page.mayChange && action(user, then, isSuspended ? {
-    title: `Resume ${user}?`,
-    text: "They can sign in again. Keys and tokens from before the suspension stay void.",
-    verb: "Resume",
-    act: () => post("/users/resume", { user }),
-    done: `${user} is resumed.`,
-  } : {
-    title: `Suspend ${user}?`,
-    text: `Their calls and streams end now, and the keys and tokens that they hold never work again.${ofOneself}`,
-    verb: "Suspend",
-    isDangerous: true,
-    reason: "Reason (for the audit log)",
-    act: (reason) => post("/users/suspend", { user, reason }),
-    done: `${user} is suspended.`,
-  });
+  return (
+    page.mayChange &&
+    action(
+      user,
+      then,
+      isSuspended
+        ? {
+            title: `Resume ${user}?`,
+            text: "They can sign in again. Keys and tokens from before the suspension stay void.",
+            verb: "Resume",
+            act: () => post("/users/resume", { user }),
+            done: `${user} is resumed.`,
+          }
+        : {
+            title: `Suspend ${user}?`,
+            text: `Their calls and streams end now, and the keys and tokens that they hold never work again.${ofOneself}`,
+            verb: "Suspend",
+            isDangerous: true,
+            reason: "Reason (for the audit log)",
+            act: (reason) => post("/users/suspend", { user, reason }),
+            done: `${user} is suspended.`,
+          },
+    )
+  );
 }
 
 /** A button that asks first. @param {string} subject @param {() => void} then @param {Question} question */
 export function action(subject, then, question, look = question.isDangerous ? "danger" : "") {
   const onclick = () => ask(question).then(then);
-  return h("button", { class: look, "aria-label": `${question.verb} ${subject}`, onclick }, question.verb);
+  return h(
+    "button",
+    { class: look, "aria-label": `${question.verb} ${subject}`, onclick },
+    question.verb,
+  );
 }

@@ -1,10 +1,13 @@
-// Bars and lines over time.
+// Counts over time as bars, and durations as lines.
+
+/** @import { Attributes, Child } from "./dom.js" */
 
 import { h, show, svg } from "./dom.js";
 import { clock } from "./format.js";
 
 /** @typedef {{ name: string, tone: string, values: (number | null)[] }} Series */
 /** @typedef {{ series: Series[], times: number[], headline: string, remark: string, totals: string[] }} Data */
+/** @typedef {{ ticks: number[], heightOf: (value: number) => number }} Scale Its ticks go from the top down. */
 
 /** A step's width and the plot's height, in the units of the drawing, which is stretched to fit. */
 const [STEP, HEIGHT] = [10, 100];
@@ -25,7 +28,8 @@ export class Chart {
     this.#format = format;
     Object.assign(this.element, { tabIndex: 0, ariaLabel: title });
     this.element.onpointermove = ({ clientX }) => {
-      const { left = 0, width = 1 } = this.element.querySelector("svg")?.getBoundingClientRect() ?? {};
+      const { left = 0, width = 1 } =
+        this.element.querySelector("svg")?.getBoundingClientRect() ?? {};
       this.#pick(Math.floor(((clientX - left) / width) * this.#steps));
     };
     this.element.onpointerleave = this.element.onblur = () => this.#pick(undefined);
@@ -40,29 +44,60 @@ export class Chart {
     this.#data = data;
     const { series, times } = data;
     const picked = this.#picked;
-    const heights = times.map((_, step) => {
-      const values = series.map((one) => one.values[step] ?? 0);
-      return this.#shape === "bars" ? values.reduce((sum, value) => sum + value) : Math.max(...values);
-    });
-    const top = roundUp(Math.max(...heights));
+    const hasBars = this.#shape === "bars";
+    const scale = hasBars
+      ? linear(
+          Math.max(
+            ...times.map((_, step) =>
+              series.reduce((sum, { values }) => sum + (values[step] ?? 0), 0),
+            ),
+          ),
+        )
+      : logarithmic(Math.max(...series.flatMap(({ values }) => values.map((value) => value ?? 0))));
     const legend = series.map(({ name, tone, values }, at) => {
       const value = picked === undefined ? undefined : values[picked];
-      const text = value === undefined ? data.totals[at] : value === null ? "–" : this.#format(value);
+      const text =
+        value === undefined ? data.totals[at] : value === null ? "–" : this.#format(value);
       return h("li", { class: tone }, `${name} `, h("b", {}, text));
     });
-    show(this.element,
+    show(
+      this.element,
       h("h2", {}, this.#title),
-      h("p", { class: "headline" },
+      h(
+        "p",
+        { class: "headline" },
         h("strong", {}, data.headline),
-        picked === undefined ? data.remark : `at ${clock(times[picked])}:`),
+        picked === undefined ? data.remark : `at ${clock(times[picked])}:`,
+      ),
       h("ul", { class: "legend" }, legend),
-      h("div", { class: "plot" },
-        h("div", { class: "scale" }, [top, top / 2, 0].map((value) => h("span", {}, value ? this.#format(value) : "0"))),
-        canvas(times.length, { role: "img", "aria-label": `${this.#title} over time` },
-          [0, HEIGHT / 2, HEIGHT].map((y) => svg("path", { class: "grid", d: `M0 ${y}H${times.length * STEP}` })),
-          svg("rect", { class: "picked", x: (picked ?? 0) * STEP, width: picked === undefined ? 0 : STEP, height: HEIGHT }),
-          this.#shape === "bars" ? bars(series, top) : series.map((one) => line(one, top))),
-        h("div", { class: "times" }, h("span", {}, clock(times[0])), h("span", {}, "now"))));
+      h(
+        "div",
+        { class: "plot" },
+        h(
+          "div",
+          { class: "scale" },
+          scale.ticks.map((tick) => h("span", {}, this.#format(tick))),
+        ),
+        canvas(
+          times.length,
+          { role: "img", "aria-label": `${this.#title} over time` },
+          scale.ticks.map((tick) =>
+            svg("path", {
+              class: "grid",
+              d: `M0 ${HEIGHT - scale.heightOf(tick)}H${times.length * STEP}`,
+            }),
+          ),
+          svg("rect", {
+            class: "picked",
+            x: (picked ?? 0) * STEP,
+            width: picked === undefined ? 0 : STEP,
+            height: HEIGHT,
+          }),
+          hasBars ? bars(series, scale) : series.map((one) => line(one, scale)),
+        ),
+        h("div", { class: "times" }, h("span", {}, clock(times[0])), h("span", {}, "now")),
+      ),
+    );
   }
 
   get #steps() {
@@ -79,21 +114,29 @@ export class Chart {
 /** @param {number[]} values */
 export function sparkline(values) {
   const series = [{ name: "", tone: "accent", values }];
-  return canvas(values.length, { class: "sparkline", "aria-hidden": "true" }, bars(series, Math.max(1, ...values)));
+  return canvas(
+    values.length,
+    { class: "sparkline", "aria-hidden": "true" },
+    bars(series, linear(Math.max(...values))),
+  );
 }
 
-/** @param {number} steps @param {import("./dom.js").Attributes} attributes @param {...import("./dom.js").Child} marks */
+/** @param {number} steps @param {Attributes} attributes @param {...Child} marks */
 function canvas(steps, attributes, ...marks) {
-  return svg("svg", { viewBox: `0 0 ${steps * STEP} ${HEIGHT}`, preserveAspectRatio: "none", ...attributes }, ...marks);
+  return svg(
+    "svg",
+    { viewBox: `0 0 ${steps * STEP} ${HEIGHT}`, preserveAspectRatio: "none", ...attributes },
+    ...marks,
+  );
 }
 
-/** Stacked, the first series lowest. @param {Series[]} series @param {number} top */
-function bars(series, top) {
+/** Stacked, the first series lowest. @param {Series[]} series @param {Scale} scale */
+function bars(series, scale) {
   const floors = series[0].values.map(() => HEIGHT);
   return series.map(({ tone, values }) => {
     const boxes = values.map((value, step) => {
       if (!value) return "";
-      const height = Math.max(1.5, (value / top) * HEIGHT);
+      const height = Math.max(1.5, scale.heightOf(value));
       floors[step] -= height;
       return `M${step * STEP + 1} ${floors[step]}h${STEP - 2}v${height}h${2 - STEP}z`;
     });
@@ -101,18 +144,28 @@ function bars(series, top) {
   });
 }
 
-/** It breaks where a step has no value, and a value on its own is a dot. @param {Series} series @param {number} top */
-function line({ tone, values }, top) {
+/** It breaks where a step has no value, and a value on its own is a dot. @param {Series} series @param {Scale} scale */
+function line({ tone, values }, scale) {
   const points = values.map((value, step) => {
     if (value === null) return "";
-    const point = `${(step + 0.5) * STEP} ${HEIGHT - (value / top) * HEIGHT}`;
+    const point = `${(step + 0.5) * STEP} ${HEIGHT - scale.heightOf(value)}`;
     return typeof values[step - 1] === "number" ? `L${point}` : `M${point}h0.01`;
   });
   return svg("path", { class: `line ${tone}`, d: points.join("") });
 }
 
-/** To a number whose half is round too. @param {number} value */
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return Math.max(2, power * ([1, 2, 4, 6, 8].find((digit) => digit * power >= value) ?? 10));
+/** Up to a round number whose half is whole. @param {number} most @returns {Scale} */
+function linear(most) {
+  const power = 10 ** Math.floor(Math.log10(Math.max(most, 1)));
+  const top = Math.max(2, power * ([1, 2, 4, 6, 8].find((digit) => digit * power >= most) ?? 10));
+  return { ticks: [top, top / 2, 0], heightOf: (value) => (value / top) * HEIGHT };
+}
+
+/** From 1 up, so that one slow call does not flatten the rest. @param {number} most @returns {Scale} */
+function logarithmic(most) {
+  const decades = Math.ceil(Math.log10(Math.max(most, 100)));
+  return {
+    ticks: Array.from({ length: decades + 1 }, (_, at) => 10 ** (decades - at)),
+    heightOf: (value) => (Math.log10(Math.max(value, 1)) / decades) * HEIGHT,
+  };
 }

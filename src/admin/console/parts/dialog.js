@@ -24,12 +24,20 @@ export function ask({ title, text, verb, isDangerous, reason, act, done }) {
   const [why, trouble] = [input({ maxlength: 500, autofocus: true }), h("div")];
   const confirm = h("button", { class: isDangerous ? "danger solid" : "primary" }, verb);
   const dialog = h("dialog", { "aria-labelledby": "question" });
-  const form = h("form", {},
+  const form = h(
+    "form",
+    {},
     h("h2", { id: "question" }, title),
     h("p", {}, text),
     reason && field(reason, why),
     trouble,
-    h("footer", {}, h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"), confirm));
+    h(
+      "footer",
+      {},
+      h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+      confirm,
+    ),
+  );
   form.onsubmit = async (event) => {
     event.preventDefault();
     confirm.disabled = true;

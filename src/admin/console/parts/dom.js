@@ -8,7 +8,8 @@
  * Characters that a model reads and a person does not see, or that reorder the text around them.
  * The selector that gives an emoji its colour is left alone.
  */
-const UNSEEN = /(?![\t\n\r]|(?<=\p{Extended_Pictographic})\ufe0f)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+const UNSEEN =
+  /(?![\t\n\r]|(?<=\p{Extended_Pictographic})\ufe0f)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 
 /**
  * A function is an event handler, such as `onclick`.
@@ -75,7 +76,8 @@ function dress(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") Object.assign(element, { [name]: value });
     else if (value === true) element.setAttribute(name, "");
-    else if (typeof value === "string" || typeof value === "number") element.setAttribute(name, String(value));
+    else if (typeof value === "string" || typeof value === "number")
+      element.setAttribute(name, String(value));
   }
   for (const node of nodesOf(children)) element.append(node);
   return element;

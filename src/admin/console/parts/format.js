@@ -13,7 +13,8 @@ const DEEPEST_INDENT = 24;
 export const count = (number) => WHOLE.format(number);
 
 /** @param {number} number */
-export const short = (number) => SHORT.format(number);
+export const short = (number) =>
+  number >= 100 && number < 10_000 ? count(Math.round(number)) : SHORT.format(number);
 
 /** @param {number} number @param {string} noun */
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -28,9 +29,11 @@ export function percent(part, whole) {
 export function duration(ms) {
   if (typeof ms !== "number") return "–";
   if (ms < 1000) return `${Number(ms.toFixed(ms < 10 ? 1 : 0))} ms`;
-  if (ms < 60_000) return `${Number((ms / 1000).toFixed(ms < 10_000 ? 1 : 0))} s`;
+  if (ms < 120_000) return `${Number((ms / 1000).toFixed(ms < 10_000 ? 1 : 0))} s`;
   if (ms < 7_200_000) return `${Math.round(ms / 60_000)} min`;
-  return ms < 172_800_000 ? `${Math.round(ms / 3_600_000)} h` : `${Math.round(ms / 86_400_000)} days`;
+  return ms < 172_800_000
+    ? `${Math.round(ms / 3_600_000)} h`
+    : `${Math.round(ms / 86_400_000)} days`;
 }
 
 /** @param {number} number */
@@ -62,7 +65,10 @@ export const words = (name) => name.replaceAll("_", " ");
 /** @param {unknown} error */
 export function sentence(error) {
   const text = error instanceof Error ? error.message : String(error);
-  const capital = text.replace(/^(?:the|this|there|that|it|a|too|cannot|no)\b/, (word) => word[0].toUpperCase() + word.slice(1));
+  const capital = text.replace(
+    /^(?:the|this|there|that|it|a|too|cannot|no)\b/,
+    (word) => word[0].toUpperCase() + word.slice(1),
+  );
   return /[.?]$/.test(capital) ? capital : `${capital}.`;
 }
 
@@ -71,9 +77,21 @@ export function indent(json) {
   let depth = 0;
   const line = () => `\n${"  ".repeat(Math.min(depth, DEEPEST_INDENT))}`;
   return json.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
-    if (token === "{" || token === "[") return depth++, token + line();
-    if (token === "}" || token === "]") return depth--, line() + token;
-    if (token === ",") return token + line();
-    return token === ":" ? ": " : token.trim();
+    switch (token) {
+      case "{":
+      case "[":
+        depth += 1;
+        return token + line();
+      case "}":
+      case "]":
+        depth -= 1;
+        return line() + token;
+      case ",":
+        return token + line();
+      case ":":
+        return ": ";
+      default:
+        return token.trim();
+    }
   });
 }

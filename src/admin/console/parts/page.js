@@ -33,15 +33,19 @@ export class Page {
   /** @param {Query} changes */
   set(changes) {
     this.state = searchOf({ ...Object.fromEntries(this.state), ...changes });
-    if (!this.signal.aborted) history.replaceState(null, "", href(this.name, Object.fromEntries(this.state)));
+    if (!this.signal.aborted)
+      history.replaceState(null, "", href(this.name, Object.fromEntries(this.state)));
   }
 
   /** @param {string} title @param {Child} tools @param {...Child} content */
   layout(title, tools, ...content) {
-    return h("div", { class: `page ${this.name}` },
+    return h(
+      "div",
+      { class: `page ${this.name}` },
       h("div", { class: "heading" }, h("h1", {}, title), h("div", { class: "tools" }, tools)),
       this.#trouble,
-      ...content);
+      ...content,
+    );
   }
 
   /**
@@ -81,7 +85,9 @@ export async function repeat(signal, intervalMs, work) {
     await work();
     await new Promise((resolve) => setTimeout(resolve, intervalMs));
     if (document.hidden) {
-      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true, signal }));
+      await new Promise((resolve) =>
+        document.addEventListener("visibilitychange", resolve, { once: true, signal }),
+      );
     }
   }
 }

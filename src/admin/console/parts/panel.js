@@ -16,7 +16,9 @@ export class Panel {
   constructor(label, onClose) {
     this.#onClose = onClose;
     this.element.ariaLabel = label;
-    this.element.onkeydown = (event) => void (event.key === "Escape" && this.close());
+    this.element.onkeydown = ({ key }) => {
+      if (key === "Escape") this.close();
+    };
   }
 
   /** @param {(signal: AbortSignal) => Promise<[title: string, ...content: Child[]]>} load */
@@ -31,7 +33,10 @@ export class Panel {
       this.#fill(...(await load(signal)));
     } catch (error) {
       if (signal.aborted) return;
-      this.#fill("Not available", problem(error, () => this.open(load)));
+      this.#fill(
+        "Not available",
+        problem(error, () => this.open(load)),
+      );
     }
     if (takesFocus || hasFocus) this.element.focus({ preventScroll: true });
   }
@@ -45,8 +50,15 @@ export class Panel {
 
   /** @param {string} title @param {...Child} content */
   #fill(title, ...content) {
-    const close = h("button", { class: "quiet", "aria-label": "Close", onclick: () => this.close() }, icon("close"));
-    this.element.replaceChildren(h("header", {}, h("h2", {}, title), close), h("div", { class: "body" }, ...content));
+    const close = h(
+      "button",
+      { class: "quiet", "aria-label": "Close", onclick: () => this.close() },
+      icon("close"),
+    );
+    this.element.replaceChildren(
+      h("header", {}, h("h2", {}, title), close),
+      h("div", { class: "body" }, ...content),
+    );
   }
 }
 
@@ -61,7 +73,10 @@ export function openerRow({ key, isOpen, open }, label, below, ...cells) {
     currentTarget.querySelector("button")?.focus();
     open();
   }
-  return h("tr", { "data-key": key, class: isOpen ? "row open" : "row", onclick },
+  return h(
+    "tr",
+    { "data-key": key, class: isOpen ? "row open" : "row", onclick },
     h("td", {}, h("button", { class: "opener", "aria-expanded": String(isOpen) }, label), below),
-    ...cells);
+    ...cells,
+  );
 }

@@ -30,9 +30,14 @@ export function card(title, tools, ...content) {
 
 /** @param {string} label @param {string[]} columns A number's column starts with `#`. @param {Child} rows */
 export function table(label, columns, rows) {
-  const heads = columns.map((name) => h("th", { scope: "col", class: name.startsWith("#") && "number" }, name.replace("#", "")));
-  return h("div", { class: "scroller" },
-    h("table", { "aria-label": label }, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, rows)));
+  const heads = columns.map((name) =>
+    h("th", { scope: "col", class: name.startsWith("#") && "number" }, name.replace("#", "")),
+  );
+  return h(
+    "div",
+    { class: "scroller" },
+    h("table", { "aria-label": label }, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, rows)),
+  );
 }
 
 /** @param {Child} content */
@@ -43,15 +48,22 @@ export function numberCell(content) {
 /** Leaves out what has no value. @param {Record<string, Child>} values */
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value || value === 0);
-  return h("dl", { class: "facts" }, known.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+  return h(
+    "dl",
+    { class: "facts" },
+    known.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+  );
 }
 
 /** @param {string} label @param {string} text */
 export function code(label, text, longest = LONGEST_CODE) {
   const rest = text.length - longest;
-  return h("pre", { class: "code", tabindex: "0", role: "group", "aria-label": label },
+  return h(
+    "pre",
+    { class: "code", tabindex: "0", role: "group", "aria-label": label },
     text.slice(0, longest),
-    rest > 0 && h("em", {}, `\n… and ${count(rest)} more characters`));
+    rest > 0 && h("em", {}, `\n… and ${count(rest)} more characters`),
+  );
 }
 
 /** The gateway's own sentences put names in backticks. @param {string} text */
@@ -80,9 +92,12 @@ export function notice(tone, ...content) {
 
 /** @param {unknown} error @param {() => void} [retry] */
 export function problem(error, retry) {
-  return h("div", { class: "notice bad", role: "alert" },
+  return h(
+    "div",
+    { class: "notice bad", role: "alert" },
     h("span", {}, marked(sentence(error))),
-    retry && h("button", { onclick: retry }, "Try again"));
+    retry && h("button", { onclick: retry }, "Try again"),
+  );
 }
 
 /** @param {string} label @param {HTMLElement} control */
@@ -97,14 +112,26 @@ export function input(attributes) {
 
 /** @param {string} name @param {string[][]} choices Each is a value and its label. @param {string} chosen */
 export function select(name, choices, chosen) {
-  return h("select", { name }, choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    { name },
+    choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 /** @param {string} label @param {[string, Child][]} choices @param {string} chosen @param {(value: string) => void} choose */
 export function segments(label, choices, chosen, choose) {
-  return h("div", { class: "segments", role: "group", "aria-label": label },
+  return h(
+    "div",
+    { class: "segments", role: "group", "aria-label": label },
     choices.map(([value, content]) =>
-      h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, content)));
+      h(
+        "button",
+        { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) },
+        content,
+      ),
+    ),
+  );
 }
 
 /**
@@ -123,7 +150,13 @@ export function filters(onChange, ...fields) {
     onChange(Object.fromEntries(values));
   }
   const form = h("form", { class: "filters", role: "search" }, ...fields);
-  form.oninput = () => (clearTimeout(timer), (timer = setTimeout(report, 200)));
-  form.onsubmit = (event) => (event.preventDefault(), report());
+  form.oninput = () => {
+    clearTimeout(timer);
+    timer = setTimeout(report, 200);
+  };
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    report();
+  };
   return form;
 }
