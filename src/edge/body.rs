@@ -1,5 +1,6 @@
 //! The body of a response: one piece, or server-sent events.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -12,7 +13,8 @@ use http_body::{Frame, SizeHint};
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::mcp::sse;
+use super::room::SMALL;
+use crate::mcp::{Pieces, sse};
 
 /// Proxies and clients give up on a stream that is silent for long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -22,7 +24,7 @@ pub enum Body {
     Whole(Bytes),
     /// Sent in slices. `progress` hears of each, and is dropped when the last has been taken.
     Large {
-        rest: Bytes,
+        rest: VecDeque<Bytes>,
         progress: watch::Sender<()>,
     },
     /// An event is asked for only when the last has been taken, which is the back-pressure.
@@ -52,6 +54,16 @@ pub fn tied_to(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
     Bytes::from_owner(Tied { bytes, _guard: guard })
 }
 
+impl From<Pieces> for Body {
+    fn from(text: Pieces) -> Self {
+        if text.len() <= SMALL {
+            return Self::Whole(text.joined());
+        }
+        let rest = text.before.into_iter().chain([text.last]).collect();
+        Self::Large { rest, progress: watch::Sender::new(()) }
+    }
+}
+
 impl Default for Body {
     fn default() -> Self {
         Self::Whole(Bytes::new())
@@ -68,9 +80,12 @@ impl http_body::Body for Body {
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let next = match self.get_mut() {
             Self::Whole(bytes) => Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty()),
-            Self::Large { rest, progress } => (!rest.is_empty()).then(|| {
+            Self::Large { rest, progress } => rest.pop_front().map(|mut piece| {
+                if piece.len() > SLICE {
+                    rest.push_front(piece.split_off(SLICE));
+                }
                 progress.send_replace(());
-                tied_to(rest.split_to(rest.len().min(SLICE)), progress.clone())
+                tied_to(piece, progress.clone())
             }),
             Self::Events { frames, silence } => {
                 let next = match frames.poll_next_unpin(cx) {
@@ -87,14 +102,13 @@ impl http_body::Body for Body {
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Whole(bytes) | Self::Large { rest: bytes, .. } if bytes.is_empty())
+        self.size_hint().exact() == Some(0)
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Whole(bytes) | Self::Large { rest: bytes, .. } => {
-                SizeHint::with_exact(bytes.len() as u64)
-            }
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Large { rest, .. } => SizeHint::with_exact(rest.iter().map(|it| it.len() as u64).sum()),
             Self::Events { .. } => SizeHint::default(),
         }
     }

@@ -15,14 +15,13 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::body::Body;
 use super::peer::Peer;
 use super::response::{Answer, Response};
-use super::room::SMALL;
 use super::{Edge, Request};
 use crate::config::Current;
 use crate::identity::ClientCertificate;
@@ -168,8 +167,8 @@ impl Activity {
     /// A large answer counts against everyone's budget, so its client must keep taking it.
     fn follow(self: Arc<Self>, body: Body, patience: Duration) -> Body {
         match body {
-            Body::Whole(bytes) if bytes.len() > SMALL => {
-                let (progress, mut taken) = watch::channel(());
+            Body::Large { rest, progress } => {
+                let mut taken = progress.subscribe();
                 tokio::spawn(async move {
                     while let Ok(change) = timeout(patience, taken.changed()).await {
                         if change.is_err() {
@@ -178,7 +177,7 @@ impl Activity {
                     }
                     self.stalled.notify_one();
                 });
-                Body::Large { rest: bytes, progress }
+                Body::Large { rest, progress }
             }
             Body::Events { frames, silence } => {
                 let frames = frames.inspect(move |_| self.is_recent.store(true, Ordering::Relaxed));

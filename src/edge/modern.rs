@@ -111,7 +111,7 @@ pub(super) async fn respond(mut exchange: Exchange<Answer>, accepts: Accepts) ->
 
 fn frame(step: Step<Answer>) -> bytes::Bytes {
     match step {
-        Step::Done(answer) => sse::encode(None, &answer.message),
+        Step::Done(answer) => sse::encode(None, &answer.message.joined()),
         Step::Event(Event::Notice(notice)) => sse::encode(None, &notice.encode()),
         // A modern stream carries no request. Dropping the question tells the upstream so.
         Step::Event(Event::Ask(_)) => sse::KEEP_ALIVE,

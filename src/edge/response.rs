@@ -9,7 +9,7 @@ use super::body::Body;
 use crate::config::LimitStatus;
 use crate::gateway::{Outcome, Stop};
 use crate::mcp::{
-    Era, IMPLEMENTATION, Json, Malformed, Message, Method, Object, Reply, Revision, RpcError, code,
+    Era, IMPLEMENTATION, Json, Malformed, Message, Method, Object, Pieces, Reply, Revision, RpcError, code,
     compat, headers, meta, sse,
 };
 use crate::telemetry::METRICS;
@@ -20,7 +20,7 @@ pub type Response = http::Response<Body>;
 pub struct Answer {
     pub status: StatusCode,
     pub header: Option<(HeaderName, HeaderValue)>,
-    pub message: Bytes,
+    pub message: Pieces,
 }
 
 impl Answer {
@@ -55,7 +55,7 @@ impl Answer {
             _ if is_throttled => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::OK,
         };
-        Self { status, header, message: Message::encode_response(Some(id), &reply) }
+        Self { status, header, message: Message::response_in_pieces(Some(id), &reply) }
     }
 
     /// RFC 6750, section 3.1. The body repeats the challenge, for a member of a batch.
@@ -71,7 +71,7 @@ impl Answer {
     }
 
     pub fn error(status: StatusCode, id: Option<&Json>, error: RpcError) -> Self {
-        Self { status, header: None, message: Message::encode_response(id, &Err(error)) }
+        Self { status, header: None, message: Message::response_in_pieces(id, &Err(error)) }
     }
 
     /// For a request that is turned away before its body counts.
@@ -110,7 +110,7 @@ impl Answer {
             return self.into();
         }
         let mut response =
-            Response::from(Self { message: sse::encode(None, &self.message), ..self });
+            Response::from(Self { message: sse::encode(None, &self.message.joined()).into(), ..self });
         response
             .headers_mut()
             .insert(CONTENT_TYPE, HeaderValue::from_static(headers::EVENT_STREAM));
@@ -126,7 +126,7 @@ impl From<Malformed> for Answer {
 
 impl From<Answer> for Response {
     fn from(answer: Answer) -> Self {
-        let mut response = Self::new(Body::Whole(answer.message));
+        let mut response = Self::new(Body::from(answer.message));
         *response.status_mut() = answer.status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(headers::JSON));
         response.headers_mut().extend(answer.header);

@@ -8,6 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::body::tied_to;
 use super::response::Answer;
 use crate::config::Bounds;
+use crate::mcp::Pieces;
 
 /// POSTs that may be read past `bounds.requests`, to see whether they are requests at all.
 const SPARE: usize = 64;
@@ -103,7 +104,10 @@ impl Room {
     pub fn hold(&self, answer: Answer) -> Answer {
         match answer.message.len() {
             ..=SMALL => answer,
-            size => Answer { message: tied_to(answer.message, self.charge(size)), ..answer },
+            size => {
+                let Pieces { before, last } = answer.message;
+                Answer { message: Pieces { before, last: tied_to(last, self.charge(size)) }, ..answer }
+            }
         }
     }
 

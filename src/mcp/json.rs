@@ -325,12 +325,16 @@ impl Object {
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
+        self.write_with(out, |out, value| out.extend_from_slice(value));
+    }
+
+    pub(super) fn write_with(&self, out: &mut Vec<u8>, mut write_value: impl FnMut(&mut Vec<u8>, &Bytes)) {
         out.push(b'{');
         for (index, (key, value)) in self.members.iter().enumerate() {
             out.extend_from_slice(if index == 0 { b"\"" } else { b",\"" });
             out.extend_from_slice(key);
             out.extend_from_slice(b"\":");
-            out.extend_from_slice(&value.0);
+            write_value(out, &value.0);
         }
         out.push(b'}');
     }

@@ -30,6 +30,12 @@ pub struct Notification {
     pub params: Object,
 }
 
+/// A text whose large parts lie where they were read, or in the catalog.
+pub struct Pieces {
+    pub before: Vec<Bytes>,
+    pub last: Bytes,
+}
+
 pub type Reply = Result<Object, RpcError>;
 
 /// Why some bytes are not a message, with the id to answer under if one could be read.
@@ -38,6 +44,9 @@ pub struct Malformed {
     pub id: Option<Json>,
     pub error: RpcError,
 }
+
+/// From this size on, a piece more costs less than a copy.
+const LARGE_VALUE: usize = 16 << 10;
 
 const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
 
@@ -76,18 +85,27 @@ impl Message {
     }
 
     pub fn encode_response(id: Option<&Json>, reply: &Reply) -> Bytes {
+        Self::response_in_pieces(id, reply).joined()
+    }
+
+    /// Large values are not copied.
+    pub fn response_in_pieces(id: Option<&Json>, reply: &Reply) -> Pieces {
         let id = id.map_or(&b"null"[..], |id| id.bytes());
         let (key, body) = match reply {
             Ok(result) => (&br#","result":"#[..], result),
             Err(error) => (&br#","error":"#[..], error.fields()),
         };
-        let mut out = Vec::with_capacity(40 + id.len() + body.size());
+        let mut out = Vec::with_capacity(40 + id.len() + body.size().min(LARGE_VALUE));
         out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
         out.extend_from_slice(id);
         out.extend_from_slice(key);
-        body.write(&mut out);
+        let mut before = Vec::new();
+        body.write_with(&mut out, |out, value| match value.len() {
+            ..LARGE_VALUE => out.extend_from_slice(value),
+            _ => before.extend([Bytes::copy_from_slice(out.drain(..).as_slice()), value.clone()]),
+        });
         out.push(b'}');
-        out.into()
+        Pieces { before, last: out.into() }
     }
 
     /// The numeric id of a response that is too long or too broken to parse, if it stands first
@@ -125,6 +143,26 @@ impl Notification {
 
     pub fn encode(&self) -> Bytes {
         encode(None, &self.method, &self.params)
+    }
+}
+
+impl Pieces {
+    pub fn len(&self) -> usize {
+        self.before.iter().map(Bytes::len).sum::<usize>() + self.last.len()
+    }
+
+    pub fn joined(mut self) -> Bytes {
+        if self.before.is_empty() {
+            return self.last;
+        }
+        self.before.push(self.last);
+        self.before.concat().into()
+    }
+}
+
+impl<T: Into<Bytes>> From<T> for Pieces {
+    fn from(whole: T) -> Self {
+        Self { before: Vec::new(), last: whole.into() }
     }
 }
 

@@ -19,7 +19,7 @@ pub use error::{RpcError, code};
 pub use features::{Capabilities, Features};
 pub use json::{Json, Object};
 pub use level::LogLevel;
-pub use message::{Malformed, Message, Notification, Reply, Request};
+pub use message::{Malformed, Message, Notification, Pieces, Reply, Request};
 pub use method::{Kind, Method};
 pub use revision::{Era, Revision};
 pub use trace::TraceId;

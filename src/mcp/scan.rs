@@ -2,11 +2,26 @@
 
 use std::ops::Range;
 
+use wide::u8x16;
+
 /// Deeper nesting than this overflows the parsers of many servers and clients.
 pub const MAX_DEPTH: usize = 128;
 
 /// Most members in an object that the gateway takes apart. Payloads it only passes on have no cap.
 pub const MAX_MEMBERS: usize = 4096;
+
+/// The bytes of a string that are looked at together.
+const BLOCK: usize = 64;
+
+/// By the byte after a backslash.
+static IS_SHORT_ESCAPE: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 256 {
+        table[byte] = matches!(byte as u8, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't');
+        byte += 1;
+    }
+    table
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ScanError {
@@ -101,19 +116,25 @@ impl<'a> Scanner<'a> {
         self.expect(b'"')?;
         let start = self.at;
         loop {
-            self.at += plain_run(&self.text[self.at..]);
-            match self.text[self.at..] {
-                [b'"', ..] => {
-                    self.at += 1;
-                    return Ok(start..self.at - 1);
-                }
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => self.at += 2,
-                // Half a surrogate pair passes: JavaScript servers write one when they cut a string.
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => {
-                    self.at += 6;
-                }
-                _ => return Err(self.syntax()),
+            let block = self.at;
+            let mut marks = specials(&self.text[block..]);
+            while marks != 0 {
+                let place = marks.trailing_zeros();
+                let at = block + place as usize;
+                self.at = match self.text[at..] {
+                    [b'\\', escape, ..] if IS_SHORT_ESCAPE[usize::from(escape)] => at + 2,
+                    [b'"', ..] => {
+                        self.at = at + 1;
+                        return Ok(start..at);
+                    }
+                    // Half a surrogate pair passes: JavaScript servers write one when they cut a string.
+                    [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => at + 6,
+                    _ => return Err(ScanError::Syntax(at)),
+                };
+                // What is escaped may be a quote or a backslash itself.
+                marks &= !(0b11 << place);
             }
+            self.at = self.at.max(block + BLOCK);
         }
     }
 
@@ -165,32 +186,27 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// How many bytes come before the first quote, backslash or control character.
+/// A bit for each quote, backslash and control character among the next [`BLOCK`] bytes. The end of
+/// the text counts as a control character.
 ///
-/// Nearly all of a large message is string content, so this looks at eight bytes at a time, and
-/// after a long stretch at 32, in a form that the compiler turns into vector instructions.
-fn plain_run(text: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let special = |byte: &u8| (*byte < 0x20) | (*byte == b'"') | (*byte == b'\\');
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-
-    let mut run = 0;
-    while let Some(chunk) = text[run..].first_chunk::<8>() {
-        let word = u64::from_le_bytes(*chunk);
-        let quotes = below(word ^ (ONES * u64::from(b'"')), 1);
-        let backslashes = below(word ^ (ONES * u64::from(b'\\')), 1);
-        let hits = (quotes | backslashes | below(word, 0x20)) & (ONES << 7);
-        if hits != 0 {
-            return run + hits.trailing_zeros() as usize / 8;
+/// Nearly all of a large message is string content, so this is done with vector instructions.
+#[inline(always)]
+fn specials(text: &[u8]) -> u64 {
+    let mut padded;
+    let block: &[u8; BLOCK] = match text.first_chunk() {
+        Some(block) => block,
+        None => {
+            padded = [0; BLOCK];
+            padded[..text.len()].copy_from_slice(text);
+            &padded
         }
-        run += 8;
-        if run == 64 {
-            let plain =
-                |block: &&[u8; 32]| !block.iter().fold(false, |any, byte| any | special(byte));
-            run += 32 * text[run..].as_chunks().0.iter().take_while(plain).count();
-        }
-    }
-    run + text[run..].iter().take_while(|byte| !special(byte)).count()
+    };
+    block.as_chunks().0.iter().rfold(0, |marks, lane| {
+        let lane = u8x16::new(*lane);
+        let is_control = lane.min(u8x16::splat(0x1f)).simd_eq(lane);
+        let is_special = is_control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
+        marks << 16 | u64::from(is_special.to_bitmask())
+    })
 }
 
 #[cfg(test)]
@@ -260,6 +276,16 @@ mod tests {
                 panic!("refused {sent}");
             };
             assert_eq!(serde_json::from_slice::<Value>(&request.encode()).unwrap(), sent);
+        }
+    }
+
+    #[test]
+    fn an_escape_may_lie_anywhere_in_a_block_or_across_two() {
+        let pieces = [r"\\", r#"\""#, r"\\\\", r#"\\\""#, r"\u00e9", r"\n", r"\", r"\x", r"\u12", "\"", "\n"];
+        for (before, piece, after) in (0..3 * BLOCK).flat_map(|n| pieces.map(|piece| (n, piece, n % 70))) {
+            let text = format!("\"{}{piece}{}\"", "z".repeat(before), "z".repeat(after));
+            let theirs = serde_json::from_str::<String>(&text).is_ok();
+            assert_eq!(Json::parse(text.clone().into()).is_ok(), theirs, "{text}");
         }
     }
 

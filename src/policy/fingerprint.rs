@@ -1,18 +1,23 @@
 //! Keys of a fixed size for tables whose real keys are long, or chosen by callers.
 
-use std::hash::{BuildHasher, DefaultHasher, Hasher, RandomState};
+use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
 
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+use crate::store::random;
+
 /// 128 bits of a hash under a key that never leaves the process, so nobody can aim for a collision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fingerprint([u64; 2]);
 
 impl Fingerprint {
-    pub fn of(write: impl FnOnce(&mut TwoHashers)) -> Self {
-        static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
-        let mut hashers = TwoHashers(KEYS.each_ref().map(RandomState::build_hasher));
-        write(&mut hashers);
-        Self(hashers.0.map(|hasher| hasher.finish()))
+    pub fn of(write: impl FnOnce(&mut SipHasher13)) -> Self {
+        static KEY: LazyLock<[u8; 16]> = LazyLock::new(random);
+        let mut hasher = SipHasher13::new_with_key(&KEY);
+        write(&mut hasher);
+        let hash = hasher.finish128();
+        Self([hash.h1, hash.h2])
     }
 
     /// One of `count` places, evenly spread.
@@ -21,14 +26,9 @@ impl Fingerprint {
     }
 }
 
-pub struct TwoHashers([DefaultHasher; 2]);
-
-impl Hasher for TwoHashers {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.iter_mut().for_each(|hasher| hasher.write(bytes));
-    }
-
-    fn finish(&self) -> u64 {
-        self.0[0].finish()
+/// All of it, since a fingerprint may be part of another.
+impl Hash for Fingerprint {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.iter().for_each(|half| hasher.write_u64(*half));
     }
 }

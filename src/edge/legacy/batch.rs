@@ -70,7 +70,7 @@ async fn finish(mut member: Exchange<Ending>, events: &Events) -> Ending {
 }
 
 pub(super) fn join(answers: Vec<Answer>) -> Answer {
-    let messages: Vec<_> = answers.into_iter().map(|answer| answer.message).collect();
+    let messages: Vec<_> = answers.into_iter().map(|answer| answer.message.joined()).collect();
     let message = [&b"["[..], &messages.join(&b','), b"]"].concat().into();
     Answer { status: StatusCode::OK, header: None, message }
 }

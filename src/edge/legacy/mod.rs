@@ -112,7 +112,7 @@ impl Edge {
                 }
             };
             for answer in ending.into_answers() {
-                stream.write(&answer.message).await;
+                stream.write(&answer.message.joined()).await;
             }
             self.shared.sessions.retire(&session, &stream);
         });
