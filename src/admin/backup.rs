@@ -15,6 +15,12 @@ impl Office {
     }
 
     pub async fn restore(&self, backup: Backup, overwrite: bool) -> Result<Restored, Rejection> {
+        if !overwrite && self.database.has_outgrown(&backup).await? {
+            return Err(Rejection::conflict(
+                "the backup is of this store, which has lost nothing since; restoring it would undo \
+                 revocations. --overwrite does so all the same",
+            ));
+        }
         let details = json!({"entries": backup.len(), "overwrite": overwrite});
         let mut restored = Restored::default();
         let restore =

@@ -148,7 +148,13 @@ impl Scrape {
     }
 
     fn store(&mut self, database: &Database) {
-        self.gauge("store_up", "Whether the store answers.", &[], (!database.is_away()).into());
+        let is_down = database.is_away() || database.redis().is_some_and(|it| it.refuses_writes());
+        self.gauge(
+            "store_up",
+            "Whether the store can be read and written.",
+            &[],
+            (!is_down).into(),
+        );
         let emptied = database.redis().and_then(|redis| redis.emptied_at()).unwrap_or(0);
         let help = "When the store was found to have lost its data; 0 if never, or since restored.";
         self.reading("store_emptied_timestamp_seconds", help, &[], emptied as f64);

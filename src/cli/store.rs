@@ -29,7 +29,7 @@ enum Action {
     Restore {
         #[command(flatten)]
         target: Target,
-        /// Also replace the entries that the store has; this can undo a revocation
+        /// Replace the entries that the store has, and bring back those that were removed from it
         #[arg(long)]
         overwrite: bool,
     },

@@ -18,7 +18,7 @@ use crate::mcp::{Pieces, sse};
 
 /// Proxies and clients give up on a stream that is silent for long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const SLICE: usize = 512 << 10;
+pub const SLICE: usize = 512 << 10;
 
 pub enum Body {
     Whole(Bytes),
@@ -108,7 +108,9 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Large { rest, .. } => SizeHint::with_exact(rest.iter().map(|it| it.len() as u64).sum()),
+            Self::Large { rest, .. } => {
+                SizeHint::with_exact(rest.iter().map(|it| it.len() as u64).sum())
+            }
             Self::Events { .. } => SizeHint::default(),
         }
     }

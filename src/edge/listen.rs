@@ -132,5 +132,8 @@ fn frame(id: &Json, mut notice: Notification) -> bytes::Bytes {
 fn farewell(id: &Json) -> bytes::Bytes {
     let result =
         Object::default().with("_meta", Object::default().with(meta::SUBSCRIPTION_ID, id.clone()));
-    sse::encode(None, &Answer::new(id, &Method::Listen, Revision::MODERN, Ok(result)).message.joined())
+    sse::encode(
+        None,
+        &Answer::new(id, &Method::Listen, Revision::MODERN, Ok(result)).message.joined(),
+    )
 }

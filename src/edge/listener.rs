@@ -144,7 +144,10 @@ impl Workers {
         // A legacy call runs on without its connection.
         let awaits_peers =
             || self.shared.current.get().is_some_and(|edge| edge.gateway.awaits_peers());
-        while self.requests_in_flight() > 0 || awaits_peers() {
+        while self.requests_in_flight() > 0
+            || awaits_peers()
+            || !self.shared.sessions.for_peers.is_empty()
+        {
             sleep(Duration::from_millis(20)).await;
         }
     }

@@ -9,8 +9,8 @@ use super::body::Body;
 use crate::config::LimitStatus;
 use crate::gateway::{Outcome, Stop};
 use crate::mcp::{
-    Era, IMPLEMENTATION, Json, Malformed, Message, Method, Object, Pieces, Reply, Revision, RpcError, code,
-    compat, headers, meta, sse,
+    Era, IMPLEMENTATION, Json, Malformed, Message, Method, Object, Pieces, Reply, Revision,
+    RpcError, code, compat, headers, meta, sse,
 };
 use crate::telemetry::METRICS;
 
@@ -109,8 +109,10 @@ impl Answer {
         if takes_json || self.status != StatusCode::OK {
             return self.into();
         }
-        let mut response =
-            Response::from(Self { message: sse::encode(None, &self.message.joined()).into(), ..self });
+        let mut response = Response::from(Self {
+            message: sse::encode(None, &self.message.joined()).into(),
+            ..self
+        });
         response
             .headers_mut()
             .insert(CONTENT_TYPE, HeaderValue::from_static(headers::EVENT_STREAM));

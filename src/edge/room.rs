@@ -106,7 +106,10 @@ impl Room {
             ..=SMALL => answer,
             size => {
                 let Pieces { before, last } = answer.message;
-                Answer { message: Pieces { before, last: tied_to(last, self.charge(size)) }, ..answer }
+                Answer {
+                    message: Pieces { before, last: tied_to(last, self.charge(size)) },
+                    ..answer
+                }
             }
         }
     }

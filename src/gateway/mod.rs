@@ -197,6 +197,9 @@ impl Gateway {
 
     /// Ends every upstream connection and child, then the audit log.
     pub async fn stop(&self) {
+        if let Some(cluster) = &self.host.cluster {
+            cluster.peers.leave().await;
+        }
         self.host.stop().await;
         self.limits.close().await;
         self.audit.close().await;

@@ -95,7 +95,7 @@ pub(super) async fn resume_elsewhere(
     answers: Answers,
     events: &Events,
 ) -> Pause {
-    let mut line = match cluster.peers.dial(&SERVICE, &Greeting { user: user.clone(), id }).await {
+    let mut line = match cluster.peers.find(&SERVICE, &Greeting { user: user.clone(), id }).await {
         Ok(Some(line)) => line,
         Ok(None) => return Pause::Done(Err(replica_lost())),
         Err(_) => return Pause::Done(Err(Stop::store_away())),
@@ -158,7 +158,7 @@ impl Report {
 }
 
 fn replica_lost() -> Stop {
-    let sentence = "The gateway replica that held this call has stopped, and the call with it. \
+    let sentence = "The gateway replica that held this call has stopped or is cut off, so the call has ended. \
         It may have run in part, so check before you call again without requestState.";
     Stop::refused("replica_lost", sentence)
 }

@@ -95,6 +95,7 @@ impl Limits {
             }
         };
         let tickets = Tickets::new(config.bounds.input_timeout.0, database);
+        let keeping = futures_util::future::join(keeping, tickets.clone().keep()).map(drop);
         (Self { limits: Vec::new(), counters, books, tickets }.successor(config), keeping)
     }
 

@@ -44,6 +44,14 @@ impl Tickets {
         }
     }
 
+    /// Holds the shared ones to their bound.
+    pub(super) async fn keep(self) {
+        while let Some(database) = &self.shared {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            database.trim(&SHARED, MOST_TICKETS as usize).await.ok();
+        }
+    }
+
     /// True at most once for each issue.
     pub async fn redeem(&self, ticket: Ticket) -> bool {
         match &self.shared {

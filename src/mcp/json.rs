@@ -328,7 +328,11 @@ impl Object {
         self.write_with(out, |out, value| out.extend_from_slice(value));
     }
 
-    pub(super) fn write_with(&self, out: &mut Vec<u8>, mut write_value: impl FnMut(&mut Vec<u8>, &Bytes)) {
+    pub(super) fn write_with(
+        &self,
+        out: &mut Vec<u8>,
+        mut write_value: impl FnMut(&mut Vec<u8>, &Bytes),
+    ) {
         out.push(b'{');
         for (index, (key, value)) in self.members.iter().enumerate() {
             out.extend_from_slice(if index == 0 { b"\"" } else { b",\"" });

@@ -128,7 +128,11 @@ impl<'a> Scanner<'a> {
                         return Ok(start..at);
                     }
                     // Half a surrogate pair passes: JavaScript servers write one when they cut a string.
-                    [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => at + 6,
+                    [b'\\', b'u', a, b, c, d, ..]
+                        if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) =>
+                    {
+                        at + 6
+                    }
                     _ => return Err(ScanError::Syntax(at)),
                 };
                 // What is escaped may be a quote or a backslash itself.
@@ -202,9 +206,10 @@ fn specials(text: &[u8]) -> u64 {
         }
     };
     block.as_chunks().0.iter().rfold(0, |marks, lane| {
-        let lane = u8x16::new(*lane);
+        let lane = u8x16::from_array(*lane);
         let is_control = lane.min(u8x16::splat(0x1f)).simd_eq(lane);
-        let is_special = is_control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
+        let is_special =
+            is_control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
         marks << 16 | u64::from(is_special.to_bitmask())
     })
 }
@@ -281,8 +286,12 @@ mod tests {
 
     #[test]
     fn an_escape_may_lie_anywhere_in_a_block_or_across_two() {
-        let pieces = [r"\\", r#"\""#, r"\\\\", r#"\\\""#, r"\u00e9", r"\n", r"\", r"\x", r"\u12", "\"", "\n"];
-        for (before, piece, after) in (0..3 * BLOCK).flat_map(|n| pieces.map(|piece| (n, piece, n % 70))) {
+        let pieces = [
+            r"\\", r#"\""#, r"\\\\", r#"\\\""#, r"\u00e9", r"\n", r"\", r"\x", r"\u12", "\"", "\n",
+        ];
+        for (before, piece, after) in
+            (0..3 * BLOCK).flat_map(|n| pieces.map(|piece| (n, piece, n % 70)))
+        {
             let text = format!("\"{}{piece}{}\"", "z".repeat(before), "z".repeat(after));
             let theirs = serde_json::from_str::<String>(&text).is_ok();
             assert_eq!(Json::parse(text.clone().into()).is_ok(), theirs, "{text}");

@@ -10,10 +10,21 @@ use anyhow::{Context, bail, ensure};
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
-use super::backend::{Expected, Stored};
+use super::backend::{Backend, Expected, Stored};
 use super::{Database, Engine, Keys};
 
 const FORMAT: u32 = 1;
+/// Tables of what is good once or for a moment, and must not be good again after a restore.
+const LEFT_OUT: [&str; 8] = [
+    "approvals",
+    "approval_arguments",
+    "approval_answers",
+    "approval_rounds",
+    "round_tickets",
+    "oauth_browsers",
+    "refresh_turns",
+    "account_attempts",
+];
 
 /// What has been spent of one quota.
 #[derive(Deserialize, Serialize)]
@@ -28,6 +39,7 @@ pub struct Spent {
 pub struct Backup {
     /// Of the secrets that its encrypted entries need.
     key_ids: Vec<String>,
+    store_id: String,
     entries: Vec<Entry>,
     quotas: Vec<Spent>,
 }
@@ -43,7 +55,7 @@ pub struct Restored {
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Line<E, S> {
-    TollhouseBackup { format: u32, key_ids: Vec<String> },
+    TollhouseBackup { format: u32, key_ids: Vec<String>, store_id: String },
     Entry(E),
     Quota(S),
     End(usize),
@@ -62,6 +74,7 @@ impl Database {
     /// The tables are read one after another, while gateways go on writing.
     pub async fn backup(&self, keys: &Keys) -> anyhow::Result<Backup> {
         let mut tables: Vec<_> = self.backend().revisions().await?.into_keys().collect();
+        tables.retain(|table| !LEFT_OUT.contains(&table.as_str()));
         tables.sort();
         let mut entries = Vec::new();
         for table in tables {
@@ -76,7 +89,20 @@ impl Database {
             Engine::Sqlite(sqlite) => sqlite.quotas().await?,
             Engine::Redis(redis) => redis.quotas().await?,
         };
-        Ok(Backup { key_ids: keys.ids(), entries, quotas })
+        Ok(Backup { key_ids: keys.ids(), store_id: self.id().await?, entries, quotas })
+    }
+
+    /// Whether the backup is of this very store, which has lost nothing since. What it lacks now
+    /// was then removed on purpose, as a revoked grant is.
+    pub async fn has_outgrown(&self, backup: &Backup) -> anyhow::Result<bool> {
+        Ok(self.id().await? == backup.store_id && !self.was_emptied())
+    }
+
+    async fn id(&self) -> anyhow::Result<String> {
+        match &self.engine {
+            Engine::Sqlite(sqlite) => sqlite.id().await,
+            Engine::Redis(redis) => redis.revisions().await.map(|_| redis.store_id()),
+        }
     }
 
     /// Adds to the store, and removes nothing. Unless it is to `overwrite`, an entry that the store
@@ -119,7 +145,11 @@ impl Backup {
     }
 
     pub fn write(&self, mut to: impl Write) -> std::io::Result<()> {
-        let header = Line::TollhouseBackup { format: FORMAT, key_ids: self.key_ids.clone() };
+        let header = Line::TollhouseBackup {
+            format: FORMAT,
+            key_ids: self.key_ids.clone(),
+            store_id: self.store_id.clone(),
+        };
         let lines =
             (self.entries.iter().map(Line::Entry)).chain(self.quotas.iter().map(Line::Quota));
         for line in [header].into_iter().chain(lines).chain([Line::End(self.len())]) {
@@ -135,14 +165,15 @@ impl Backup {
             let line: Option<Line<Entry, Spent>> = serde_json::from_str(&line?).ok();
             line.with_context(|| format!("line {number} is not a line of a backup"))
         });
-        let Some(Line::TollhouseBackup { format, key_ids }) = lines.next().transpose()? else {
+        let Some(Line::TollhouseBackup { format, key_ids, store_id }) = lines.next().transpose()?
+        else {
             bail!("it is not from `tollhouse store backup`");
         };
         ensure!(
             format == FORMAT,
             "it has format {format}, from a newer Tollhouse; run that version"
         );
-        let mut backup = Self { key_ids, entries: Vec::new(), quotas: Vec::new() };
+        let mut backup = Self { key_ids, store_id, entries: Vec::new(), quotas: Vec::new() };
         while let Some(line) = lines.next().transpose()? {
             match line {
                 Line::Entry(entry) => backup.entries.push(entry),

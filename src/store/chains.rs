@@ -25,6 +25,10 @@ impl Database {
         Ok(self.list(&CHAINS, "").await?.into_iter().map(|(_, chain)| chain).collect())
     }
 
+    pub async fn forget_chain(&self, chain: &str) -> anyhow::Result<()> {
+        self.take(&CHAINS, chain).await.map(drop)
+    }
+
     /// It is forgotten once `retention` may have removed all of the chain.
     pub async fn register_chain(
         &self,

@@ -10,7 +10,7 @@ use super::{Changes, Database, Edit, Table};
 use crate::config::KeyDigest;
 
 /// By the digest in hexadecimal.
-const API_KEYS: Table<ApiKey> = Table::new("api_keys");
+pub(super) const API_KEYS: Table<ApiKey> = Table::new("api_keys");
 /// A key in the configuration counts as issued when it is first seen.
 pub(super) const CONFIGURED_KEYS: Table<i64> = Table::new("configured_keys");
 pub(super) const SUSPENSIONS: Table<Suspension> = Table::new("suspensions");
@@ -128,6 +128,10 @@ impl Database {
         };
         self.update(&SUSPENSIONS, &user, resume).await
     }
+}
+
+pub(super) fn is_revoked(stored_key: &str) -> bool {
+    serde_json::from_str(stored_key).is_ok_and(|key: ApiKey| key.revoked.is_some())
 }
 
 fn digest_of(text: &str) -> anyhow::Result<KeyDigest> {

@@ -95,7 +95,7 @@ impl Database {
     async fn ask(&self, keepsake: &mut Keepsake) -> anyhow::Result<Revisions> {
         let revisions = self.backend().revisions().await?;
         if let Some(redis) = self.redis() {
-            keepsake.keep_up(self.backend(), redis.store_id(), &revisions).await?;
+            keepsake.keep_up(redis, &revisions).await?;
         }
         Ok(revisions)
     }

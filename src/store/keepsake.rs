@@ -1,47 +1,52 @@
-//! A replica's copy of what withholds access. If Redis loses its data, this is put back before
-//! anyone is told of the change, so that no suspension ends by accident.
+//! A replica's copy of what withholds access. If Redis loses its data, or goes back to an earlier
+//! state, this is put back before anyone is told of the change, so that no suspension ends by accident.
 
 use std::collections::HashMap;
 
 use super::backend::{Backend, Expected, Revisions, Stored};
+use super::redis::Redis;
 use super::{credentials, switches};
 
-const TABLES: [&str; 3] =
-    [credentials::SUSPENSIONS.name, credentials::CONFIGURED_KEYS.name, switches::DISABLED.name];
+const TABLES: [&str; 4] = [
+    credentials::API_KEYS.name,
+    credentials::SUSPENSIONS.name,
+    credentials::CONFIGURED_KEYS.name,
+    switches::DISABLED.name,
+];
 
 #[derive(Default)]
 pub(super) struct Keepsake {
     store_id: String,
-    tables: HashMap<&'static str, Copy>,
-}
-
-struct Copy {
-    revision: Option<i64>,
-    rows: Vec<(String, Stored)>,
+    revisions: Revisions,
+    rows: HashMap<&'static str, Vec<(String, Stored)>>,
 }
 
 impl Keepsake {
-    pub async fn keep_up(
-        &mut self,
-        store: &dyn Backend,
-        store_id: String,
-        revisions: &Revisions,
-    ) -> anyhow::Result<()> {
-        if store_id != self.store_id {
-            for (table, copy) in &self.tables {
-                for (key, Stored { value, .. }) in &copy.rows {
-                    let row = Stored { value: value.clone(), lifetime: None };
-                    store.swap(table, key, Expected::Exactly(None), Some(row)).await?;
-                }
-            }
-            self.store_id = store_id;
+    pub async fn keep_up(&mut self, store: &Redis, revisions: &Revisions) -> anyhow::Result<()> {
+        let (store_id, known) = (store.store_id(), &self.revisions);
+        let is_same_store = store_id == self.store_id;
+        let went_back = |table: &str| is_same_store && revisions.get(table) < known.get(table);
+        if known.keys().any(|table| went_back(table)) {
+            store.mark_emptied().await?;
         }
-        for table in TABLES {
-            let revision = revisions.get(table).copied();
-            if self.tables.get(table).is_none_or(|copy| copy.revision != revision) {
-                self.tables.insert(table, Copy { revision, rows: store.scan(table, "").await? });
+        for (table, rows) in
+            self.rows.iter().filter(|(table, _)| !is_same_store || went_back(table))
+        {
+            // What a new store has is newer than the copy, and what an earlier state has is older.
+            let expected = if is_same_store { Expected::Anything } else { Expected::Exactly(None) };
+            for (key, Stored { value, .. }) in rows {
+                let row = Stored { value: value.clone(), lifetime: None };
+                store.swap(table, key, expected, Some(row)).await?;
             }
         }
+        for table in TABLES.into_iter().filter(|table| revisions.get(*table) != known.get(*table)) {
+            let mut rows = store.scan(table, "").await?;
+            if table == credentials::API_KEYS.name {
+                rows.retain(|(_, key)| credentials::is_revoked(&key.value));
+            }
+            self.rows.insert(table, rows);
+        }
+        (self.store_id, self.revisions) = (store_id, revisions.clone());
         Ok(())
     }
 }

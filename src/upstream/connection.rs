@@ -222,7 +222,7 @@ impl Connection {
             // A cancellation must arrive while there is still a session to hear it.
             self.wire.errands.close();
             self.wire.errands.wait().await;
-            if roaming::leave(self).await {
+            if roaming::leave(self).await && self.wire.why_closed().fault != super::Fault::Stale {
                 self.wire.end_session().await;
             }
         }
@@ -244,7 +244,7 @@ impl Hold {
         let Self::Session(unsubscribe) = self else { return };
         let uri = unsubscribe.params.str("uri").unwrap_or_default().into();
         // Replicas that share a session share its subscriptions.
-        if let Ok(None) = roaming::stream::find(&connection.wire, Want::Watcher(uri)).await {
+        if roaming::stream::is_none(&connection.wire, Want::Watcher(uri)).await {
             timeout(COURTESY, connection.call(&unsubscribe, None)).await.ok();
         }
     }

@@ -71,6 +71,11 @@ impl Inbox {
         self.waiting.get(&id)?.audience.clone()
     }
 
+    /// Another replica was lost, with any calls that it had.
+    pub fn note_calls_elsewhere(&mut self) {
+        self.abandoned.insert(Client::Unknown, Instant::now());
+    }
+
     pub fn has_calls(&self) -> bool {
         self.calls().next().is_some()
     }
@@ -139,6 +144,7 @@ impl Inbox {
 enum Client {
     Session(SessionId),
     Stateless(UserId, IpAddr),
+    Unknown,
 }
 
 fn client_of(party: &Party) -> Client {

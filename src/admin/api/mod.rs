@@ -105,6 +105,12 @@ pub fn router() -> Router<Current<Edge>> {
     });
     api.post("/policy/explain", Read, "Show which rule decides a request", explain);
     audit::declare(&mut api);
+    api.post(
+        "/audit/forget",
+        Change,
+        "Stop expecting an audit chain",
+        async |visit: Visit, input| visit.office.forget_chain(input).await,
+    );
     guard::declare(&mut api);
     api.finish()
 }

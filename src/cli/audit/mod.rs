@@ -9,11 +9,14 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::output::say;
+use super::output::{self, say};
+use super::server::{State, StateOptions};
 use super::{ConfigFile, Failed};
+use crate::admin::Chain;
 use crate::audit::{PublicKey, Reader, SigningKey};
 use crate::config::Options;
 use crate::store::{Keys, StateDir};
+use crate::telemetry::Printable;
 
 #[derive(Args)]
 pub struct Audit {
@@ -29,6 +32,13 @@ enum Action {
     Search(search::Search),
     /// Print the log as JSON lines, OCSF or CSV
     Export(search::Export),
+    /// In a cluster, stop expecting a chain that was archived or lost
+    Forget {
+        #[command(flatten)]
+        chain: Chain,
+        #[command(flatten)]
+        options: StateOptions,
+    },
     /// Print the public key that verifies the log, then those that it replaced
     Key {
         #[command(flatten)]
@@ -54,6 +64,7 @@ impl Audit {
             Action::Verify(verify) => verify.run(),
             Action::Search(search) => search.run(),
             Action::Export(export) => export.run(),
+            Action::Forget { chain, options } => super::runtime()?.block_on(forget(chain, options)),
             Action::Key { file, pem } => {
                 for key in public_keys(&file)? {
                     say!("{}", if pem { key.pem() } else { key.to_string() });
@@ -71,6 +82,19 @@ impl Source {
         }
         Ok(Reader::open(&[self.file.load(Options::default())?.config.audit_dir()?])?)
     }
+}
+
+async fn forget(chain: Chain, options: StateOptions) -> Result<(), Failed> {
+    let forgotten: Chain = match options.open()? {
+        State::Here(office) => office.forget_chain(chain).await?,
+        State::At(server) => server.post("/audit/forget", &chain).await?,
+    };
+    if options.json {
+        output::json(&forgotten);
+    } else {
+        say!("{} is no longer expected", Printable(forgotten.chain));
+    }
+    Ok(())
 }
 
 fn public_keys(file: &ConfigFile) -> Result<Vec<PublicKey>, Failed> {

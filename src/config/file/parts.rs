@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
+
+use siphasher::sip::SipHasher13;
 
 use super::tree::{Node, Value};
 
@@ -33,7 +35,7 @@ impl Parts {
 
     /// For a part that is not in the file.
     pub fn add(&mut self, part: String, value: impl Hash) {
-        let mut hasher = DefaultHasher::new();
+        let mut hasher = SipHasher13::new();
         value.hash(&mut hasher);
         self.0.insert(part, hasher.finish());
     }
@@ -54,8 +56,9 @@ impl fmt::Debug for Parts {
     }
 }
 
+/// Replicas compare these, so the algorithm is named, and not left to the compiler.
 fn digest(node: &Node) -> u64 {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = SipHasher13::new();
     match &node.value {
         Value::Null | Value::Unknown => {}
         Value::Text(text) => text.hash(&mut hasher),

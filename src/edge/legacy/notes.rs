@@ -36,7 +36,7 @@ impl Edge {
                 let Some(id) = notice.params.get("requestId") else { return Ok(()) };
                 let was_here = session.cancel(id);
                 if let Some(cluster) = cluster.filter(|_| id.bytes().len() <= LONGEST_ID)
-                    && session.tell(cluster, Ask::Cancel(id.to_string())).await.is_err()
+                    && session.cancel_elsewhere(cluster, id).await.is_err()
                     && !was_here
                 {
                     return Err(Answer::store_away());

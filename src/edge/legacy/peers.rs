@@ -32,7 +32,7 @@ struct Greeting {
 pub enum Ask {
     /// Who has this question open accepts, and is sent the response.
     Answer(u64),
-    /// With the JSON of the request's id.
+    /// With the JSON of the request's id. Who had the call accepts.
     Cancel(String),
     RootsChanged,
     /// They have changed. Who has the GET stream accepts, once it has followed them.
@@ -55,7 +55,15 @@ pub enum Resumed<S> {
 
 impl Session {
     pub(super) async fn tell(&self, cluster: &Cluster, ask: Ask) -> anyhow::Result<Vec<Line>> {
-        cluster.peers.dial_all(&SERVICE, &self.greeting(ask)).await
+        Ok(cluster.peers.dial_all(&SERVICE, &self.greeting(ask)).await?.lines)
+    }
+
+    pub(super) async fn cancel_elsewhere(
+        &self,
+        cluster: &Cluster,
+        id: &Json,
+    ) -> anyhow::Result<()> {
+        cluster.peers.find(&SERVICE, &self.greeting(Ask::Cancel(id.to_string()))).await.map(drop)
     }
 
     pub(super) async fn answer_elsewhere(
@@ -65,7 +73,7 @@ impl Session {
         response: &[u8],
     ) -> anyhow::Result<()> {
         if let Some(mut line) =
-            cluster.peers.dial(&SERVICE, &self.greeting(Ask::Answer(id))).await?
+            cluster.peers.find(&SERVICE, &self.greeting(Ask::Answer(id))).await?
         {
             anyhow::ensure!(line.send(response).await.is_some(), "the line broke");
         }
@@ -78,7 +86,7 @@ impl Session {
         place: Place,
     ) -> anyhow::Result<Resumed<impl Stream<Item = Bytes> + use<>>> {
         let Some(mut line) =
-            cluster.peers.dial(&SERVICE, &self.greeting(Ask::Resume(place))).await?
+            cluster.peers.find(&SERVICE, &self.greeting(Ask::Resume(place))).await?
         else {
             return Ok(Resumed::Unknown);
         };
@@ -127,7 +135,9 @@ impl Edge {
         let session = sessions.in_use(id)?;
         match ask {
             Ask::End | Ask::RootsChanged => {}
-            Ask::Cancel(request) => _ = session.cancel(&Json::parse(request.into()).ok()?),
+            Ask::Cancel(request) => {
+                drop(session.cancel(&Json::parse(request.into()).ok()?).then(|| offer.accept()))
+            }
             Ask::Answer(question) if !session.is_asking(question) => {}
             Ask::Answer(question) => {
                 if let Ok(Message::Response { reply, .. }) =
@@ -143,6 +153,7 @@ impl Edge {
             }
             Ask::Resume(place) => {
                 let stream = sessions.stream(&session, place)?;
+                let _delays_drain = sessions.for_peers.token();
                 // This may run for as long as the call, and must not keep an old configuration.
                 drop(self);
                 let mut line = offer.accept();

@@ -58,7 +58,7 @@ impl Edge {
                 let level = LogLevel::parse(call.params.get("level"))?;
                 let wish =
                     self.shared.sessions.wish(session, |wishes| wishes.log_level = Some(level));
-                Box::pin(wish).await.map_err(|_| Stop::store_away())?;
+                Box::pin(wish).await?;
                 session.set_log_level(level);
             }
             Method::Subscribe => Box::pin(self.subscribe(session, client, &call.params)).await?,

@@ -12,6 +12,7 @@ use http::{HeaderMap, StatusCode};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use super::replay::{Place, Stream};
 use super::session::Session;
@@ -37,6 +38,8 @@ pub struct Sessions {
     sealer: Arc<Sealer>,
     pub(super) cluster: Option<Cluster>,
     pub(super) limit: usize,
+    /// The streams of calls here that their clients read through another replica.
+    pub for_peers: TaskTracker,
     live: DashMap<SessionId, Arc<Session>>,
     ended: Cache<SessionId, ()>,
     finished_streams: Cache<(SessionId, u64), Arc<Stream>>,
@@ -54,6 +57,7 @@ impl Sessions {
         let sessions = Arc::new(Self {
             sealer: gateway.sealer.clone(),
             cluster: gateway.host.cluster.clone(),
+            for_peers: TaskTracker::new(),
             limit: bounds.sessions.get(),
             live: DashMap::new(),
             ended: ended.eviction_policy(EvictionPolicy::lru()).build(),

@@ -9,9 +9,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::peers::Ask;
 use super::replay::{Place, Stream};
 use super::session::Session;
+use crate::config::Current;
 use crate::edge::Edge;
 use crate::edge::exchange::Wants;
-use crate::gateway::{Client, Interest, Listening, Stop};
+use crate::gateway::{Client, Gateway, Interest, Listening, Stop};
 use crate::mcp::{Era, Kind, Method, Object, Revision, RpcError};
 use crate::upstream::{Audience, Event, Events, Flight, Step};
 
@@ -51,12 +52,13 @@ impl Edge {
             .shared
             .sessions
             .wish(session, |wishes| _ = wishes.subscriptions.insert(uri.to_string()));
-        let Ok(is_held_elsewhere) = wish.await else {
-            standing.listening.unsubscribe(&uri);
-            return Err(Stop::store_away());
-        };
+        let is_held_elsewhere = wish.await.inspect_err(|_| standing.listening.unsubscribe(&uri))?;
         if is_held_elsewhere {
-            session.state().standing.take_if(|own| !own.stream.was_ever_read());
+            // Beside the session and this function, a GET that is just opening may hold it.
+            session
+                .state()
+                .standing
+                .take_if(|own| Arc::strong_count(own) <= 2 && !own.stream.was_ever_read());
         }
         // A look at the wishes meanwhile has not found this one yet.
         self.follow_wishes(session).await;
@@ -73,7 +75,7 @@ impl Edge {
             .ok_or_else(|| RpcError::invalid_params("uri is required, and is a string"))?;
         let wish =
             self.shared.sessions.wish(session, |wishes| _ = wishes.subscriptions.remove(&*uri));
-        wish.await.map_err(|_| Stop::store_away())?;
+        wish.await?;
         let standing = session.state().standing.clone();
         standing.inspect(|standing| standing.listening.unsubscribe(&uri));
         Ok(())
@@ -122,6 +124,7 @@ impl Edge {
             flight,
             stream.clone(),
             client.viewer.profile.config.passthrough,
+            self.gateway.current.clone(),
         );
         Arc::new(Standing {
             stream,
@@ -144,6 +147,7 @@ async fn pump(
     mut flight: Flight<()>,
     stream: Arc<Stream>,
     extensions: bool,
+    gateway: Current<Gateway>,
 ) {
     while let Step::Event(event) = flight.next().await {
         let Some(session) = session.upgrade() else { return };
@@ -159,7 +163,7 @@ async fn pump(
             }
             event => Some(event),
         };
-        if let Some(event) = event {
+        if let Some(event) = event.and_then(|event| gateway.get()?.screen_event(event)) {
             Box::pin(session.say(&stream, event)).await;
         }
     }

@@ -12,14 +12,16 @@ use super::Sessions;
 use super::peers::Ask;
 use super::session::Session;
 use super::sessions::{IDLE_WITH_LEVEL, LIFETIME};
+use crate::gateway::Stop;
 use crate::mcp::LogLevel;
 use crate::store::{Cluster, Edit, Table};
 
 /// Both by the session's id in hexadecimal. Each holds at most `bounds.sessions`.
 const WISHES: Table<Wishes> = Table::new("session_wishes");
 const ENDED: Table<()> = Table::new("ended_sessions");
+const LARGEST_WISHES: usize = 16 << 10;
 
-#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Wishes {
     pub log_level: Option<LogLevel>,
     /// URIs, as the client wrote them.
@@ -56,17 +58,25 @@ impl Sessions {
         &self,
         session: &Session,
         change: impl Fn(&mut Wishes),
-    ) -> anyhow::Result<bool> {
+    ) -> Result<bool, Stop> {
         let Some(cluster) = &self.cluster else { return Ok(false) };
         let edit = |held: Option<Wishes>| {
             let mut wishes = held.unwrap_or_default();
             change(&mut wishes);
-            let is_empty = wishes == Wishes::default();
-            (if is_empty { Edit::Remove } else { Edit::Put(wishes, Some(IDLE_WITH_LEVEL)) }, ())
+            match wishes.subscriptions.iter().map(String::len).sum() {
+                0 if wishes.log_level.is_none() => (Edit::Remove, true),
+                ..=LARGEST_WISHES => (Edit::Put(wishes, Some(IDLE_WITH_LEVEL)), true),
+                _ => (Edit::Keep, false),
+            }
         };
-        cluster.database.update(&WISHES, &key_of(session), edit).await?;
+        let away = |_| Stop::store_away();
+        if !cluster.database.update(&WISHES, &key_of(session), edit).await.map_err(away)? {
+            let sentence =
+                "In a cluster, the URIs that a session subscribes to take at most 16 KiB together.";
+            return Err(Stop::refused("too_many_subscriptions", sentence));
+        }
         session.state().changes += 1;
-        Ok(!session.tell(cluster, Ask::Wishes).await?.is_empty())
+        Ok(!session.tell(cluster, Ask::Wishes).await.map_err(away)?.is_empty())
     }
 
     pub(super) async fn store_end(&self, session: &Session) -> anyhow::Result<()> {

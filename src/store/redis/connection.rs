@@ -63,10 +63,16 @@ impl Connections {
         &self,
         work: impl FnOnce(MultiplexedConnection) -> Work,
     ) -> anyhow::Result<T> {
-        let exchange = async { Ok(work(self.own().await?).await.map_err(plainly)?) };
+        let exchange = async {
+            match work(self.own().await?).await {
+                // A server that is full can still be read, and be made room in.
+                Err(error) if error.code() == Some("OOM") => Ok(Err(plainly(error))),
+                answer => answer.map(Ok).map_err(plainly),
+            }
+        };
         self.in_time(exchange).await.inspect_err(|_| {
             self.failures.fetch_add(1, Ordering::Relaxed);
-        })
+        })?
     }
 
     pub async fn in_time<T>(

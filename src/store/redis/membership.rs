@@ -1,27 +1,29 @@
 //! Whether the server is there, and holds this cluster's store.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, ScriptInvocation};
 
 use super::{Redis, script};
+use crate::config::{KeyDigest, StoreConfig};
 use crate::store::backend::Revisions;
 use crate::store::{Keys, StateDir, random};
 
 /// The version of every key in Redis.
 const FORMAT: &str = "1";
-/// In the state folder. With it, a loss is noticed even if no replica was running.
-const ID_FILE: &str = "store-id";
 
 pub(super) struct Membership {
     /// Names of this replica's secrets, from which nothing can be learnt.
     key_ids: String,
-    state: StateDir,
+    /// In the state folder. With it, a loss is noticed even if no replica was running.
+    id_file: PathBuf,
     standing: Mutex<Standing>,
 }
 
+#[derive(Default)]
 struct Standing {
     store_id: String,
     emptied_at: Option<i64>,
@@ -32,18 +34,23 @@ struct Standing {
 }
 
 impl Membership {
-    pub fn new(keys: &Keys, state: StateDir) -> Self {
-        let store_id = fs::read_to_string(state.path().join(ID_FILE)).unwrap_or_default();
-        let standing =
-            Standing { store_id, emptied_at: None, is_stranger: false, good_after: None };
-        Self { key_ids: keys.ids().join(" "), state, standing: Mutex::new(standing) }
+    pub fn new(config: &StoreConfig, keys: &Keys, state: &StateDir) -> Self {
+        let place =
+            KeyDigest::of(format!("{:?} {}", config.redis_url, config.key_prefix).as_bytes());
+        let id_file = state.path().join(format!("store-{}", place.id()));
+        Self { key_ids: keys.ids().join(" "), id_file, standing: Mutex::default() }
     }
 }
 
 impl Redis {
     /// Makes this replica's secrets the ones that later replicas must share one of.
     pub async fn join(&self) -> anyhow::Result<()> {
-        self.visit(true).await.map(drop)
+        let Membership { id_file, standing, .. } = &self.membership;
+        standing.lock().store_id = fs::read_to_string(id_file).unwrap_or_default();
+        self.visit(true).await?;
+        // A folder that cannot be written only costs this one way to notice a loss.
+        fs::write(id_file, self.store_id()).ok();
+        Ok(())
     }
 
     /// When the store was found empty, in seconds since 1970.
@@ -59,6 +66,12 @@ impl Redis {
     /// Whether the store is of other keys, or of a later format.
     pub fn is_stranger(&self) -> bool {
         self.membership.standing.lock().is_stranger
+    }
+
+    /// Raises the alert about a store that has lost data.
+    pub(in crate::store) async fn mark_emptied(&self) -> anyhow::Result<()> {
+        let now = chrono::Utc::now().timestamp();
+        self.query(redis::cmd("HSETNX").arg((self.key("store"), "emptied", now))).await
     }
 
     /// Ends the alert about a store that was emptied.
@@ -90,7 +103,7 @@ impl Redis {
     }
 
     pub(super) async fn visit(&self, is_joining: bool) -> anyhow::Result<Revisions> {
-        let Membership { key_ids, state, standing } = &self.membership;
+        let Membership { key_ids, id_file, standing } = &self.membership;
         let failures = self.connections.failures();
         let mut script = script!("lua/visit.lua");
         script.key(self.key("store")).key(self.key("revisions"));
@@ -111,9 +124,8 @@ impl Redis {
             }
             _ => {}
         }
-        if standing.store_id != detail {
-            // A folder that cannot be written only costs this one way to notice a loss.
-            fs::write(state.path().join(ID_FILE), &detail).ok();
+        if ![&detail, ""].contains(&&*standing.store_id) && id_file.exists() {
+            fs::write(id_file, &detail).ok();
         }
         let good_after = Some(failures);
         *standing = Standing { store_id: detail, emptied_at, is_stranger: false, good_after };

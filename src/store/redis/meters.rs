@@ -1,5 +1,6 @@
 //! The counters of rates, running calls and quotas.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::{Redis, script};
@@ -85,7 +86,14 @@ impl Redis {
     /// Whether the lease was still held, and how many are.
     pub async fn lease(&self, holder: &str, length: Duration) -> anyhow::Result<(bool, usize)> {
         let mut script = script!("lua/lease.lua");
-        self.run(script.key(self.key("leases")).arg((holder, length.as_millis() as u64))).await
+        let leased =
+            self.run(script.key(self.key("leases")).arg((holder, length.as_millis() as u64))).await;
+        if let (false, Err(error)) =
+            (self.refuses_writes.swap(leased.is_err(), Ordering::Relaxed), &leased)
+        {
+            tracing::error!("the store cannot be written: {error:#}");
+        }
+        leased
     }
 
     pub async fn add_to_quotas(&self, spent: &[Spent]) -> anyhow::Result<()> {

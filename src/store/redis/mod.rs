@@ -10,10 +10,11 @@ mod peers;
 mod records;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use fitness::Fitness;
 pub use meters::{Allowance, Meter, Reading};
-pub use peers::{Line, Offer, Peers, Service};
+pub use peers::{Line, Offer, Peers, Replies, Service};
 
 use self::connection::Connections;
 use self::membership::Membership;
@@ -24,6 +25,8 @@ pub struct Redis {
     connections: Connections,
     membership: Membership,
     prefix: String,
+    /// Each replica renews its lease every few seconds, which finds that out.
+    refuses_writes: AtomicBool,
 }
 
 impl Redis {
@@ -34,9 +37,14 @@ impl Redis {
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             connections: Connections::new(config)?,
-            membership: Membership::new(keys, state),
+            membership: Membership::new(config, keys, &state),
+            refuses_writes: false.into(),
             prefix: config.key_prefix.clone(),
         }))
+    }
+
+    pub fn refuses_writes(&self) -> bool {
+        self.refuses_writes.load(Ordering::Relaxed)
     }
 
     /// Channels, unlike keys, are not kept apart by database.

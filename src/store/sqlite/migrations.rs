@@ -58,6 +58,9 @@ const RECORDS: &str = "
     CREATE INDEX records_by_expiry ON records (name, expires) WHERE expires IS NOT NULL;
     CREATE TABLE revisions (name TEXT PRIMARY KEY, number INTEGER NOT NULL) STRICT;
 
+    CREATE TABLE store (id TEXT NOT NULL) STRICT;
+    INSERT INTO store VALUES (lower(hex(randomblob(16))));
+
     INSERT INTO records SELECT 'api_keys', lower(hex(digest)), json_object(
         'user', user, 'label', label, 'groups', json(groups), 'scopes', json(scopes),
         'client', client, 'created', created, 'expires', expires, 'revoked', revoked
@@ -78,6 +81,12 @@ const RECORDS: &str = "
     DROP TABLE credentials_revision;
     DROP TABLE disabled;
 ";
+
+/// Whether an earlier release made it.
+pub(super) fn is_older(connection: &Connection) -> rusqlite::Result<bool> {
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    Ok((1..STEPS.len()).contains(&(version as usize)))
+}
 
 pub(super) fn run(connection: &mut Connection) -> anyhow::Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;

@@ -31,6 +31,10 @@ impl Sqlite {
         Ok(Self(Arc::new(Mutex::new(connection))))
     }
 
+    pub(super) async fn id(&self) -> anyhow::Result<String> {
+        self.run(|it| it.query_row("SELECT id FROM store", (), |row| row.get(0))).await
+    }
+
     /// Runs `work` on a thread that may block.
     async fn run<T: Send + 'static>(
         &self,
@@ -44,10 +48,33 @@ impl Sqlite {
 fn connect(path: &Path) -> anyhow::Result<Connection> {
     // SQLite gives its journal the mode of this file.
     File::options().append(true).create(true).mode(0o600).open(path)?;
-    let mut connection = Connection::open(path)?;
-    connection.busy_timeout(Duration::from_secs(5))?;
+    if migrations::is_older(&open(path)?)? {
+        upgrade_alone(path)?;
+    }
+    let mut connection = open(path)?;
     connection.pragma_update(None, "journal_mode", "wal")?;
     connection.pragma_update(None, "synchronous", "full")?;
     migrations::run(&mut connection)?;
     Ok(connection)
+}
+
+/// An earlier release that had it open would go on without hearing of revocations.
+fn upgrade_alone(path: &Path) -> anyhow::Result<()> {
+    let upgrade = || {
+        let mut connection = open(path)?;
+        connection.pragma_update(None, "locking_mode", "exclusive")?;
+        migrations::run(&mut connection)
+    };
+    match upgrade() {
+        Err(error) if migrations::is_older(&open(path)?)? => Err(error.context(
+            "it must be upgraded, which cannot be done while an earlier Tollhouse has it open; \
+             restart the gateway with this one, or use --server",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn open(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(5)).map(|()| connection)
 }

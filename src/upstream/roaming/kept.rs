@@ -146,17 +146,15 @@ impl<'a> Place<'a> {
         })
     }
 
-    /// An entry from before a change of the address, the headers or the account does not open.
+    /// An entry from before a change of the upstream's configuration or the account does not open.
     fn with_parts<T>(&self, then: impl FnOnce(&[&[u8]]) -> T) -> T {
-        let config = &self.upstream.config;
-        let url = config.url.as_ref().map_or("", |url| url.as_str());
-        let headers = config.headers.values().map(|value| value.0.as_bytes());
-        then(
-            &[self.key.as_bytes(), url.as_bytes(), self.account.as_bytes()]
-                .into_iter()
-                .chain(headers)
-                .collect::<Vec<_>>(),
-        )
+        let url = self.upstream.config.url.as_ref().map_or("", |url| url.as_str());
+        then(&[
+            self.key.as_bytes(),
+            url.as_bytes(),
+            self.account.as_bytes(),
+            &self.upstream.part.0.unwrap_or(0).to_be_bytes(),
+        ])
     }
 }
 

@@ -55,7 +55,8 @@ pub(super) async fn connect(link: &Arc<Link>) -> Result<Connection, Failure> {
     }
     let own = handshake::connect(link).await?;
     let Ok(Standing::Other(first)) = place.keep(&own).await else { return Ok(own) };
-    own.close().await;
+    own.wire.close(Failure::unavailable("another replica was first"));
+    own.wire.end_session().await;
     enter(link, first)
 }
 
@@ -69,6 +70,13 @@ pub(super) async fn keep(connection: &Connection) {
         era = timeout(pause, cluster.peers.era_after(era)).await.unwrap_or(era);
         if let Ok(Standing::Other(_)) = place.keep(connection).await {
             wire.close(Failure::new(Fault::Stale, "the other replicas use another session"));
+            let wire = wire.clone();
+            link.upstream.host.spawn(async move {
+                while wire.has_calls() {
+                    sleep(Duration::from_secs(1)).await;
+                }
+                wire.end_session().await;
+            });
         }
     }
 }
@@ -82,12 +90,12 @@ pub(super) async fn leave(connection: &Connection) -> bool {
         place.leave(connection, |_| false).await.ok();
         return true;
     }
-    let is_wanted = link.upstream.host.stopping.is_cancelled()
-        || !matches!(stream::find(wire, Want::Member).await, Ok(None));
+    let is_wanted =
+        link.upstream.host.stopping.is_cancelled() || !stream::is_none(wire, Want::Member).await;
     let last_use = kept::last_use(link);
     let stays =
         place.leave(connection, |used_at| is_wanted || used_at > last_use + CLOCK_SLACK).await;
-    stays.is_ok_and(|stays| !stays)
+    !is_wanted && stays.is_ok_and(|stays| !stays)
 }
 
 impl Pool {

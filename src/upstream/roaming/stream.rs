@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::config::KeyDigest;
 use crate::mcp::{Capabilities, Message, Method};
-use crate::store::redis::{Line, Offer, Service};
+use crate::store::redis::{Line, Offer, Replies, Service};
 use crate::upstream::wire::{COURTESY, Wire};
 use crate::upstream::{Owner, Pool, Topic};
 
@@ -41,9 +41,23 @@ pub(in crate::upstream) enum Want {
     Listener,
 }
 
-pub(in crate::upstream) async fn find(wire: &Wire, want: Want) -> anyhow::Result<Option<Line>> {
-    let Some(cluster) = wire.cluster() else { return Ok(None) };
-    cluster.peers.dial(&SERVICE, &Greeting::new(wire, want)).await
+/// Whether it is certain that no other replica is what is wanted.
+pub(in crate::upstream) async fn is_none(wire: &Wire, want: Want) -> bool {
+    let Some(cluster) = wire.cluster() else { return true };
+    matches!(cluster.peers.find(&SERVICE, &Greeting::new(wire, want)).await, Ok(None))
+}
+
+pub(in crate::upstream) async fn dial(wire: &Wire, want: Want) -> Option<Line> {
+    wire.cluster()?.peers.dial(&SERVICE, &Greeting::new(wire, want)).await
+}
+
+/// Waits for the end of a line between the stream's holder and another replica in the session.
+pub(in crate::upstream) async fn stay_on(wire: &Wire, mut line: Line) {
+    line.ended().await;
+    // The calls of the other side may go on upstream, and ask.
+    if line.is_broken() {
+        wire.note_calls_elsewhere();
+    }
 }
 
 /// Takes text from the stream.
@@ -63,22 +77,26 @@ pub(in crate::upstream) async fn spread(wire: &Arc<Wire>, text: Bytes) {
                 (whose @ (Whose::Caller | Whose::Audience), Owner::Session(_, session)) => {
                     let mut line = None;
                     if whose == Whose::Caller {
-                        line = find(wire, Want::Caller).await.unwrap_or_default();
+                        line = dial(wire, Want::Caller).await;
                     }
                     if line.is_none() && !wire.link.upstream.host.listening.contains_key(session) {
-                        line = find(wire, Want::Audience).await.unwrap_or_default();
+                        line = dial(wire, Want::Audience).await;
                     }
                     (line.is_none(), Vec::from_iter(line))
                 }
                 (Whose::Caller, _) => match (find_all(Want::Caller).await, wire.has_calls()) {
-                    (Ok(lines), _) if lines.is_empty() => (true, lines),
-                    (Ok(lines), false) if lines.len() == 1 => (false, lines),
+                    (Ok(Replies { lines, are_from_all: true, .. }), _) if lines.is_empty() => {
+                        (true, lines)
+                    }
+                    (Ok(Replies { lines, are_from_all: true, .. }), false) if lines.len() == 1 => {
+                        (false, lines)
+                    }
                     _ => {
                         message.into_iter().for_each(|message| wire.refuse_in_doubt(&message));
                         continue;
                     }
                 },
-                _ => (true, find_all(Want::Member).await.unwrap_or_default()),
+                _ => (true, find_all(Want::Member).await.map(|all| all.lines).unwrap_or_default()),
             };
         if is_for_here {
             wire.receive_text(text.clone());
@@ -111,14 +129,19 @@ impl Pool {
             });
             return None;
         }
-        let wire =
-            self.link_of(&upstream, &greeting.owner)?.wire().filter(|wire| greeting.is_of(wire))?;
+        // Just after a reload, the session may be that of an upstream which is being retired.
+        let named = self.upstreams().into_iter().filter(|it| it.name == upstream.name);
+        let wire = named
+            .filter_map(|it| self.link_of(&it, &greeting.owner)?.wire())
+            .find(|wire| greeting.is_of(wire))?;
         match greeting.want {
             Want::Caller if !wire.has_calls() => {}
             Want::Watcher(uri) if !wire.link.topics.is_watched(&Topic::Resource(uri.clone())) => {}
             Want::Listener => {
-                let (stream, mut line) = (wire.held_stream()?, offer.accept());
-                self.host.spawn(async move { _ = stream.run_until_cancelled(line.ended()).await });
+                let (stream, line) = (wire.held_stream()?, offer.accept());
+                self.host.spawn(async move {
+                    _ = stream.run_until_cancelled(stay_on(&wire, line)).await
+                });
             }
             _ => drop(self.host.spawn(take(wire, offer.accept()))),
         }

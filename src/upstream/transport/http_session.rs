@@ -36,11 +36,11 @@ impl Http {
     pub async fn listen(&self, wire: &Arc<Wire>, mut opened: impl FnMut()) {
         let (mut backoff, mut last_id, mut has_opened) = (Backoff::default(), None, false);
         loop {
-            if let Ok(Some(mut holder)) = stream::find(wire, Want::Listener).await {
+            if let Some(holder) = stream::dial(wire, Want::Listener).await {
                 (last_id, has_opened) = (None, true);
                 self.is_listening.store(true, Ordering::Relaxed);
                 opened();
-                holder.ended().await;
+                stream::stay_on(wire, holder).await;
                 self.is_listening.store(false, Ordering::Relaxed);
                 // Or every replica would open the next one at once.
                 sleep(SHORTEST_PAUSE * fastrand::u32(1..5)).await;
@@ -103,7 +103,6 @@ impl Wire {
     pub async fn end_session(&self) {
         if let Some(http) = self.http()
             && http.session.get().is_some()
-            && self.why_closed().fault != Fault::Stale
         {
             let request = http.request(self, http::Method::DELETE, Bytes::new());
             timeout(COURTESY, request::send(&self.link, None, request)).await.ok();

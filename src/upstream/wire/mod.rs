@@ -101,6 +101,12 @@ impl Wire {
             || inbox.has_abandoned_calls() && !matches!(self.link.owner, Owner::Session(..))
     }
 
+    pub fn note_calls_elsewhere(&self) {
+        if !matches!(self.link.owner, Owner::Session(..)) {
+            self.inbox.lock().note_calls_elsewhere();
+        }
+    }
+
     /// Sends a request and waits for its reply. Dropping the future cancels it upstream.
     pub async fn exchange(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Delivery {
         // Modern HTTP needs no bookkeeping: all comes on the call's stream, and closing it cancels.

@@ -39,12 +39,31 @@ async fn verify_names_a_chain_that_is_missing_altogether_or_has_lost_its_close()
 }
 
 #[tokio::test]
-async fn the_chain_of_a_command_is_registered_too() {
+async fn the_chain_of_a_command_is_registered_too_and_one_can_be_forgotten() {
     let pair = Pair::start(Modern, json!({})).await;
+    let registered =
+        async || pair.valkey.command::<u32>(&["HLEN", "tollhouse:table:audit_chains:values"]).await;
+    eventually("both chains to be registered", async || registered().await == 2).await;
     pair.b.folder.run(&["users", "suspend", "bob"]).await.expect(0, &[]);
     pair.a
         .folder
         .run(&["audit", "verify"])
         .await
         .expect(1, &["of commands-", "the whole chain is missing"]);
+
+    let report = pair.a.folder.run(&["audit", "verify", "--json"]).await.json();
+    let server = format!("--server=http://{}", pair.a.admin_address());
+    for chain in column(&report["faults"], "chain") {
+        pair.a
+            .folder
+            .run(&["audit", "forget", &chain, &server])
+            .await
+            .expect(0, &["no longer expected"]);
+    }
+    pair.a.folder.run(&["audit", "verify"]).await.expect(0, &["OK"]);
+    pair.a
+        .folder
+        .run(&["audit", "search", "--event", "chain_forgotten"])
+        .await
+        .expect(0, &["commands-"]);
 }

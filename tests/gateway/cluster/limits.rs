@@ -1,6 +1,8 @@
 //! Limits that replicas share.
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 
 use super::*;
 
@@ -89,4 +91,17 @@ async fn a_call_that_never_reached_its_upstream_gets_its_quota_back() {
     pair.upstream.script().intercept(|_| None);
     eventually("the refund", async || echo(&at_b).await == "ok").await;
     assert_eq!(echo(&at_b).await, "quota_exceeded");
+}
+
+#[tokio::test]
+async fn of_calls_that_come_at_once_as_many_run_as_there_are_places() {
+    let pair = Pair::start(Modern, limit(json!({"concurrent": 5}))).await;
+    let (at_a, at_b) = pair.client(Modern).await;
+    let calls =
+        [&at_a, &at_b].into_iter().cycle().take(40).map(|it| it.call("up__manual", json!({})));
+    let mut calls: FuturesUnordered<_> = calls.collect();
+    for _ in 0..35 {
+        assert_eq!(refusal(&calls.next().await.unwrap()), "too_many_calls");
+    }
+    until("five calls to run", || pair.upstream.received("tools/call").len() == 5).await;
 }

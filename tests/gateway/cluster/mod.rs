@@ -51,8 +51,12 @@ impl Pair {
     async fn start_the_store(&mut self) {
         self.valkey.start_again().await;
         self.both_show("store_up", 1).await;
-        let subscribed = async || self.valkey.command::<Vec<String>>(&["PUBSUB", "CHANNELS"]).await;
-        eventually("both to subscribe", async || subscribed().await.len() == 3).await;
+        let subscribed = async || {
+            self.valkey
+                .command::<(String, u32)>(&["PUBSUB", "NUMSUB", "tollhouse:peers:1:0:0"])
+                .await
+        };
+        eventually("both to subscribe", async || subscribed().await.1 == 2).await;
     }
 
     async fn both_show(&self, series: &str, value: u64) {

@@ -137,3 +137,62 @@ async fn a_store_that_was_emptied_while_no_replica_ran_is_noticed() {
     pair.a.start_again().await;
     pair.a.logged("has lost its data").await;
 }
+
+#[tokio::test]
+async fn a_store_that_is_full_or_read_only_shows_can_be_backed_up_and_heals() {
+    let pair = Pair::start(Modern, limit(json!({"quota": "100/day"}))).await;
+    let (at_a, port) = (pair.client(Modern).await.0, pair.valkey.port.to_string());
+    for (harm, cure) in [
+        (&["CONFIG", "SET", "maxmemory", "1"][..], &["CONFIG", "SET", "maxmemory", "0"][..]),
+        (&["REPLICAOF", "127.0.0.3", &port], &["REPLICAOF", "NO", "ONE"]),
+    ] {
+        pair.valkey.command::<()>(harm).await;
+        pair.both_show("store_up", 0).await;
+        assert_eq!(echo(&at_a).await, "limit_unavailable");
+        pair.a.folder.run(&["store", "backup", "backup"]).await.expect(0, &["Wrote"]);
+        pair.valkey.command::<()>(cure).await;
+        pair.both_show("store_up", 1).await;
+        eventually("calls to be counted", async || echo(&at_a).await == "ok").await;
+    }
+}
+
+#[tokio::test]
+async fn a_failover_to_a_server_that_was_behind_raises_the_alert_and_ends_no_revocation() {
+    let pair = Pair::start(Modern, json!({})).await;
+    let made = pair.a.folder.run(&["key", "new", "carol", "--json"]).await.json();
+    let carol = user(&pair.b, made["key"].as_str().unwrap(), Modern);
+    eventually("the key to work", async || status(&carol).await == 200).await;
+    let behind =
+        Valkey::with(|port| format!("--port {port} --replicaof 127.0.0.1 {}", pair.valkey.port))
+            .await;
+    let follows =
+        async |it: &Valkey| it.command::<String>(&["INFO"]).await.contains("master_link_status:up");
+    eventually("the copy", async || follows(&behind).await).await;
+    behind.command::<()>(&["REPLICAOF", "NO", "ONE"]).await;
+    pair.a.folder.run(&["key", "revoke", made["id"].as_str().unwrap()]).await.expect(0, &[]);
+    eventually("the revocation", async || status(&carol).await == 401).await;
+
+    pair.valkey.command::<()>(&["REPLICAOF", "127.0.0.1", &behind.port.to_string()]).await;
+    eventually("the older state", async || follows(&pair.valkey).await).await;
+    assert_eq!(status(&carol).await, 401);
+    pair.valkey.command::<()>(&["REPLICAOF", "NO", "ONE"]).await;
+    pair.b.logged("has lost its data").await;
+    assert_eq!(status(&carol).await, 401);
+    pair.a.folder.run(&["key", "list"]).await.expect(0, &["revoked"]);
+}
+
+#[tokio::test]
+async fn a_replica_that_is_reconnecting_is_not_taken_for_dead() {
+    let pair = Pair::start(Legacy, json!({})).await;
+    let (at_a, at_b) = pair.client(Modern).await;
+    let retry = park(&at_a).await;
+    pair.valkey.command::<()>(&["CLIENT", "KILL", "TYPE", "pubsub"]).await;
+    eventually("the call to go on", async || {
+        let result = at_b.request("tools/call", retry.clone()).await;
+        result["isError"] != true || {
+            assert_eq!(refusal(&result), "store_unavailable");
+            false
+        }
+    })
+    .await;
+}

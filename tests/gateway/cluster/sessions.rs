@@ -232,3 +232,16 @@ async fn a_plain_call_does_not_touch_the_store() {
         }
     }
 }
+
+#[tokio::test]
+async fn what_a_session_stores_is_bounded() {
+    let pair = Pair::start(Modern, json!({})).await;
+    let client = pair.client(Legacy).await.0;
+    let long = |number: u32| json!({"uri": format!("up+db://rows/{number}{}", "x".repeat(7000))});
+    client.request("resources/subscribe", long(1)).await;
+    client.request("resources/subscribe", long(2)).await;
+    assert_eq!(
+        client.error("resources/subscribe", long(3)).await["data"]["reason"],
+        "too_many_subscriptions"
+    );
+}

@@ -16,7 +16,7 @@ async fn a_replica_stays_unready_until_the_store_answers_and_shares_its_keys() {
     let mut valkey = Valkey::start().await;
     drop(valkey.replica(plain(json!({}))).await);
     valkey.stop().await;
-    let admin = format!("127.0.0.1:{}", valkey.port + 1);
+    let admin = format!("127.0.0.2:{}", valkey.port);
     let config = json!({"secret": OTHER_SECRET, "admin": {"listen": admin}});
     let folder = Folder::configured(plain(merged(valkey.config(), config)));
     let log = folder.path().join("log");
@@ -192,12 +192,12 @@ async fn a_backup_moves_a_node_into_a_cluster_and_back() {
 }
 
 #[tokio::test]
-async fn an_old_backup_undoes_a_revocation_only_if_told_to_overwrite() {
+async fn a_store_takes_its_own_old_backup_only_if_told_to_overwrite() {
     let folder = Folder::configured(plain(json!({"auth": {"api_keys": []}})));
     let id = folder.run(&["key", "new", "carol", "--json"]).await.json()["id"].take();
     folder.run(&["store", "backup", "old"]).await.expect(0, &["1 entries"]);
     folder.run(&["key", "revoke", id.as_str().unwrap()]).await.expect(0, &[]);
-    folder.run(&["store", "restore", "old"]).await.expect(0, &["Kept 1"]);
+    folder.run(&["store", "restore", "old"]).await.expect(1, &["would undo revocations"]);
     folder.run(&["key", "list"]).await.expect(0, &["revoked"]);
     folder.run(&["store", "restore", "old", "--overwrite"]).await.expect(0, &[]);
     folder.run(&["key", "list"]).await.expect(0, &["active"]);
@@ -213,6 +213,17 @@ async fn a_database_of_schema_3_opens_whole() {
     let folder = Folder::configured(configuration(&upstream, keys)).file("state/state.db", "");
     fs::copy(stored.join("state.db"), folder.path().join("state/state.db")).unwrap();
 
+    let earlier = rusqlite::Connection::open(folder.path().join("state/state.db")).unwrap();
+    let keys =
+        || earlier.query_row("SELECT count(*) FROM api_keys", [], |row| row.get::<_, u32>(0));
+    assert_eq!(keys(), Ok(3));
+    folder
+        .run(&["users", "suspend", "alice"])
+        .await
+        .expect(2, &["an earlier Tollhouse has it open"]);
+    assert_eq!(keys(), Ok(3));
+    drop(earlier);
+
     let listed: Value =
         serde_json::from_slice(&fs::read(stored.join("keys.json")).unwrap()).unwrap();
     assert_eq!(folder.run(&["key", "list", "--json"]).await.json(), listed);
@@ -226,4 +237,17 @@ async fn a_database_of_schema_3_opens_whole() {
     );
     assert_eq!(echo(&alice).await, "ok");
     assert_mentions(&alice.say("up__reply").await, &["under repair"]);
+}
+
+#[tokio::test]
+async fn commands_for_two_stores_from_one_folder_raise_no_alert() {
+    let (pair, other) = (Pair::start(Modern, json!({})).await, Valkey::start().await);
+    let file = pair.a.folder.path().join("other.yaml");
+    fs::write(file, merged(plain(other.config()), json!({"state_dir": "state"})).to_string())
+        .unwrap();
+    pair.a.folder.run(&["key", "list", "-c", "other.yaml"]).await.expect(0, &[]);
+    assert!(
+        !pair.a.folder.run(&["check", "--connect"]).await.expect(0, &[]).output().contains("lost")
+    );
+    assert!(!other.command::<bool>(&["HEXISTS", "tollhouse:store", "emptied"]).await);
 }

@@ -126,3 +126,37 @@ async fn the_store_holds_no_session_id_in_the_clear() {
         pair.valkey.command(&["HVALS", "tollhouse:table:upstream_sessions:values"]).await;
     assert!(stored.len() == 1 && !stored[0].contains(session.name()), "{stored:?}");
 }
+
+#[tokio::test]
+async fn a_question_that_a_dead_replicas_call_may_have_caused_is_refused() {
+    let mut pair = Pair::start(Legacy, json!({"upstreams": {"up": {"isolation": "shared"}}})).await;
+    let alice = user(&pair.a, "alice", Legacy).connect().await;
+    let (_of_alice, call) = (alice.begin("up__manual"), pair.upstream.next_call().await);
+    let bob = user(&pair.b, "bob", Legacy).connect().await;
+    let (_of_bob, _call) = (bob.begin("up__manual"), pair.upstream.next_call().await);
+    end(&mut pair.b, Signal::KILL).await;
+    assert_eq!(call.peer().ask(form("Bob's")).await["error"]["code"], -31000);
+}
+
+#[tokio::test]
+async fn a_changed_upstream_gets_a_new_one_and_calls_finish_in_the_old() {
+    let pair = Pair::start(Legacy, json!({})).await;
+    let (at_a, at_b) = pair.client(Legacy).await;
+    let old = session_of(&pair.upstream, &at_a).await;
+    let (exchange, call) = (at_b.begin("up__manual"), pair.upstream.next_call().await);
+    for gateway in [&pair.a, &pair.b] {
+        gateway.reconfigure(|config| config["upstreams"]["up"]["timeout"] = json!("9m")).await;
+    }
+    let new = session_of(&pair.upstream, &at_a).await;
+    assert_ne!(new, old);
+    eventually("the old link to close", async || {
+        metric(&pair.a, "upstream_connections").await == 1
+    })
+    .await;
+    assert_eq!(session_of(&pair.upstream, &at_b).await, new);
+    assert!(old.is_open());
+    call.reply(text("done"));
+    assert_eq!(said(&exchange.finish().await.result()), "done");
+    until("the old one to end", || !old.is_open()).await;
+    assert!(new.is_open());
+}

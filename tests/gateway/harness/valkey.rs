@@ -84,7 +84,7 @@ impl Valkey {
 async fn launch(folder: &TempDir, options: &[String]) -> Option<Child> {
     let log = folder.path().join("log");
     let mut child = Command::new("valkey-server")
-        .args(["--bind", "127.0.0.1", "--appendonly", "yes"])
+        .args(["--bind", "127.0.0.1", "--appendonly", "yes", "--repl-diskless-sync-delay", "0"])
         .args(options)
         .current_dir(folder.path())
         .stdin(Stdio::null())

@@ -5,7 +5,10 @@ local format, new_id, known_id, keys, is_joining = unpack(ARGV)
 if redis.call('HEXISTS', marker, 'id') == 0 then
   redis.call('HSET', marker, 'format', format, 'id', new_id)
 end
-redis.call('HSETNX', marker, 'keys', keys)
+-- Mostly it writes nothing, and so works on a server that is full or read-only.
+if redis.call('HEXISTS', marker, 'keys') == 0 then
+  redis.call('HSET', marker, 'keys', keys)
+end
 local held = redis.call('HMGET', marker, 'format', 'id', 'keys', 'restored')
 if held[1] ~= format then
   return {'format', held[1], false, {}}
@@ -19,7 +22,7 @@ if not shares_a_key then
   return {'keys', held[2], false, {}}
 end
 
-if is_joining == '1' then
+if is_joining == '1' and held[3] ~= keys then
   redis.call('HSET', marker, 'keys', keys)
 end
 if known_id ~= '' and known_id ~= held[2] and not held[4] then

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -17,12 +18,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::line::{Jack, Route};
-use super::{Line, Offer, Peers};
+use super::{Line, Offer, Peers, Replies};
 use crate::store::{Purpose, Sealer, random};
 
 const BEAT: Duration = Duration::from_secs(1);
 /// A replica that is silent for this long counts as gone.
 const SILENCE: Duration = Duration::from_secs(8);
+/// A replica that has lost its connection has another within this, if it can have one.
+const RECONNECTION: Duration = Duration::from_millis(1500);
 /// Long, since the replicas' clocks may differ.
 const SEAL_LIFETIME: Duration = Duration::from_hours(1);
 /// The address of every replica.
@@ -31,6 +34,7 @@ const EVERYONE: u64 = 0;
 pub(super) struct Board {
     pub address: u64,
     opened: Instant,
+    has_left: AtomicBool,
     sealer: Arc<Sealer>,
     /// Each dial and line has at most two messages in here.
     outbox: mpsc::UnboundedSender<Post>,
@@ -40,6 +44,7 @@ pub(super) struct Board {
 #[derive(Default)]
 struct State {
     is_closed: bool,
+    last_loss: Option<Instant>,
     heard: HashMap<u64, Instant>,
     dials: HashMap<u64, mpsc::UnboundedSender<(u64, Option<Line>)>>,
     lines: HashMap<Route, Jack>,
@@ -55,6 +60,7 @@ pub(super) enum Signal {
     LastPiece = 5,
     Taken = 6,
     Close = 7,
+    Leave = 8,
 }
 
 struct Post {
@@ -73,6 +79,7 @@ impl Board {
         let board = Arc::new(Self {
             address: u64::from_be_bytes(random()) | 1,
             opened: Instant::now(),
+            has_left: false.into(),
             sealer: peers.sealer.clone(),
             outbox,
             state: Mutex::default(),
@@ -118,30 +125,40 @@ impl Board {
         greeting: &[u8],
         enough: usize,
         patience: Duration,
-    ) -> anyhow::Result<Vec<Line>> {
+    ) -> anyhow::Result<Replies> {
         let (number, (tell, mut replies)) = (fastrand::u64(..), mpsc::unbounded_channel());
-        // A replica that has hung or vanished may stay subscribed for minutes. Once each that is
-        // alive has had its turn to beat, only those are waited for.
-        let mut awaited: Option<HashSet<_>> = {
+        let mut awaited: HashSet<_> = {
             let mut state = self.state.lock();
             ensure!(!state.is_closed, "the store is away");
             state.dials.insert(number, tell);
-            (self.opened.elapsed() > SILENCE).then(|| state.heard.keys().copied().collect())
+            state.heard.keys().copied().collect()
         };
         let _forget = Forget(self, number);
         let receipt = self.post(Route { other: EVERYONE, number }, Signal::Offer, greeting);
-        let others = receipt.await.ok().context("the store is away")?.saturating_sub(1);
+        let mut others = receipt.await.ok().context("the store is away")?.saturating_sub(1);
+        // A replica that has hung or vanished may stay subscribed for minutes. Once each that is
+        // alive has had its turn to beat, only those are waited for.
+        let knows_all = self.opened.elapsed() > SILENCE;
         let (mut lines, deadline) = (Vec::new(), Instant::now() + patience);
-        for _ in 0..others {
-            if lines.len() == enough || awaited.as_ref().is_some_and(HashSet::is_empty) {
-                break;
-            }
+        while others > 0 && lines.len() < enough && !(knows_all && awaited.is_empty()) {
             let Ok(reply) = timeout_at(deadline, replies.recv()).await else { break };
             let (from, line) = reply.context("the store is away")?;
-            awaited.iter_mut().for_each(|awaited| _ = awaited.remove(&from));
+            others -= 1;
+            awaited.remove(&from);
             lines.extend(line);
         }
-        Ok(lines)
+        let is_calm = self.state.lock().last_loss.unwrap_or(self.opened).elapsed() > RECONNECTION;
+        Ok(Replies {
+            lines,
+            are_from_all: awaited.is_empty() && (knows_all || others == 0),
+            is_calm,
+        })
+    }
+
+    pub async fn leave(&self) {
+        let left = self.post(Route::to(EVERYONE), Signal::Leave, &[]);
+        self.has_left.store(true, Ordering::Relaxed);
+        left.await.ok();
     }
 
     pub fn post(&self, route: Route, signal: Signal, data: &[u8]) -> oneshot::Receiver<usize> {
@@ -149,7 +166,10 @@ impl Board {
             [&[signal as u8], &self.address.to_be_bytes()[..], &route.number.to_be_bytes(), data];
         let message = self.sealer.seal(Purpose::Peer, &[], SEAL_LIFETIME, &content.concat());
         let (receipt, received) = oneshot::channel();
-        self.outbox.send(Post { to: route.other, message, receipt }).ok();
+        // A late message would make the others count on this replica again.
+        if !self.has_left.load(Ordering::Relaxed) {
+            self.outbox.send(Post { to: route.other, message, receipt }).ok();
+        }
         received
     }
 
@@ -167,8 +187,23 @@ impl Board {
         self.state.lock().lines.remove(&route).is_some()
     }
 
-    /// Forgets the replicas that are gone. If this one is, the board closes.
-    pub fn hang_up(&self, is_gone: impl Fn(u64) -> bool) {
+    /// Forgets the replicas that went without a word, and may come back under another address.
+    pub fn lose(&self, is_gone: impl Fn(u64) -> bool) {
+        let mut state = self.state.lock();
+        if state.heard.keys().any(|other| is_gone(*other)) {
+            state.last_loss = Some(Instant::now());
+        }
+        state
+            .lines
+            .iter()
+            .filter(|(route, _)| is_gone(route.other))
+            .for_each(|(_, jack)| jack.breaks());
+        drop(state);
+        self.hang_up(is_gone);
+    }
+
+    /// If this replica is among those that are gone, the board closes.
+    fn hang_up(&self, is_gone: impl Fn(u64) -> bool) {
         let mut state = self.state.lock();
         state.lines.retain(|route, _| !is_gone(route.other));
         state.heard.retain(|other, _| !is_gone(*other));
@@ -196,6 +231,10 @@ impl Board {
         };
         match Signal::ALL.get(usize::from(signal))? {
             Signal::Beat => None,
+            Signal::Leave => {
+                self.hang_up(|other| other == route.other);
+                None
+            }
             Signal::Offer => peers.receive(data, Offer::new(self.clone(), route)),
             Signal::Accept => reply(Some(self.connect(route))),
             Signal::Decline => reply(None),
@@ -220,7 +259,7 @@ impl Board {
             for (post, count) in batch.into_iter().zip(peers.redis.connections.in_time(sent).await?)
             {
                 if count == 0 {
-                    self.hang_up(|other| other == post.to);
+                    self.lose(|other| other == post.to);
                 }
                 post.receipt.send(count).ok();
             }
@@ -230,7 +269,7 @@ impl Board {
     async fn beat(&self) {
         let subscribed = self.post(Route::to(EVERYONE), Signal::Beat, &[]).await.unwrap_or(0);
         let heard = self.state.lock().heard.clone();
-        self.hang_up(|other| heard.get(&other).is_some_and(|last| last.elapsed() > SILENCE));
+        self.lose(|other| heard.get(&other).is_some_and(|last| last.elapsed() > SILENCE));
         // One has left. A message to each tells which.
         if subscribed <= heard.len() {
             heard
@@ -241,9 +280,9 @@ impl Board {
 }
 
 impl Signal {
-    const ALL: [Self; 8] = {
+    const ALL: [Self; 9] = {
         use Signal::*;
-        [Beat, Offer, Accept, Decline, Piece, LastPiece, Taken, Close]
+        [Beat, Offer, Accept, Decline, Piece, LastPiece, Taken, Close, Leave]
     };
 }
 

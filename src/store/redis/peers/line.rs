@@ -2,6 +2,7 @@
 //! was taken, so Redis buffers next to nothing and a slow reader slows only its own line.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -22,6 +23,7 @@ pub struct Line {
     pieces: mpsc::Receiver<(Vec<u8>, bool)>,
     taken: mpsc::Receiver<()>,
     partial: Vec<u8>,
+    is_broken: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,6 +36,7 @@ pub(super) struct Route {
 pub(super) struct Jack {
     pieces: mpsc::Sender<(Vec<u8>, bool)>,
     taken: mpsc::Sender<()>,
+    is_broken: Arc<AtomicBool>,
 }
 
 impl Offer {
@@ -60,8 +63,11 @@ impl Drop for Offer {
 impl Line {
     pub(super) fn new(board: Arc<Board>, route: Route) -> (Self, Jack) {
         let ((give_piece, pieces), (give_taken, taken)) = (mpsc::channel(1), mpsc::channel(1));
-        let line = Self { board, route, pieces, taken, partial: Vec::new() };
-        (line, Jack { pieces: give_piece, taken: give_taken })
+        let line =
+            Self { board, route, pieces, taken, partial: Vec::new(), is_broken: Arc::default() };
+        let jack =
+            Jack { pieces: give_piece, taken: give_taken, is_broken: line.is_broken.clone() };
+        (line, jack)
     }
 
     /// Resolves when the other side has taken it. If this is given up, the line is of no more use.
@@ -98,6 +104,11 @@ impl Line {
         serde_json::from_slice(&self.receive().await?).ok()
     }
 
+    /// Whether it ended because a side died or lost Redis.
+    pub fn is_broken(&self) -> bool {
+        self.is_broken.load(Ordering::Relaxed)
+    }
+
     pub async fn ended(&mut self) {
         while self.receive().await.is_some() {}
     }
@@ -118,6 +129,10 @@ impl Route {
 }
 
 impl Jack {
+    pub fn breaks(&self) {
+        self.is_broken.store(true, Ordering::Relaxed);
+    }
+
     pub fn take(&self, signal: Signal, data: &[u8]) -> Option<()> {
         match signal {
             Signal::Taken => self.taken.try_send(()).ok(),

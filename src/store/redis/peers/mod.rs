@@ -9,7 +9,7 @@ mod line;
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use parking_lot::RwLock;
@@ -25,6 +25,7 @@ use crate::store::Sealer;
 
 /// Every replica reads a greeting, so what is large goes over the line.
 const LARGEST_GREETING: usize = 16 << 10;
+const FINDING_PATIENCE: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 type Handler = Box<dyn Fn(&[u8], Offer) + Send + Sync>;
@@ -39,6 +40,14 @@ pub struct Peers {
 /// Something that replicas ask of each other. The name and the greeting's JSON must stay as they
 /// are, since two releases run side by side during an upgrade.
 pub struct Service<G>(&'static str, PhantomData<fn(G)>);
+
+pub struct Replies {
+    pub lines: Vec<Line>,
+    /// Each replica that is thought to be alive has accepted or declined.
+    pub are_from_all: bool,
+    /// No replica can be between two connections.
+    is_calm: bool,
+}
 
 impl<G> Service<G> {
     pub const fn new(name: &'static str) -> Self {
@@ -61,7 +70,7 @@ impl Peers {
         loop {
             let Err(error) = Board::operate(&self).await;
             if let Some(board) = self.board.send_replace(None) {
-                board.hang_up(|_| true);
+                board.lose(|_| true);
                 tracing::warn!("the other replicas are out of reach: {error:#}");
             }
             tokio::time::sleep(RECONNECT_PAUSE).await;
@@ -95,22 +104,44 @@ impl Peers {
         self.services.write().insert(service.0, Box::new(read));
     }
 
-    /// The first replica that accepts.
-    pub async fn dial<G: Serialize>(
+    /// The first replica that accepts. `None` means that no live replica has it: one that is slow or
+    /// just reconnecting is waited for, and then that is an error.
+    pub async fn find<G: Serialize>(
         &self,
         service: &Service<G>,
         greeting: &G,
     ) -> anyhow::Result<Option<Line>> {
-        Ok(self.dial_some(service, greeting, 1).await?.pop())
+        let deadline = Instant::now() + FINDING_PATIENCE;
+        loop {
+            let mut replies = self.dial_some(service, greeting, 1).await?;
+            if !replies.lines.is_empty() || replies.are_from_all && replies.is_calm {
+                return Ok(replies.lines.pop());
+            }
+            ensure!(Instant::now() < deadline, "a replica does not answer");
+            tokio::time::sleep(RECONNECT_PAUSE).await;
+        }
     }
 
-    /// Every replica that accepts. By then, the others have declined.
+    /// The first replica that accepts, of those that are in reach now.
+    pub async fn dial<G: Serialize>(&self, service: &Service<G>, greeting: &G) -> Option<Line> {
+        self.dial_some(service, greeting, 1).await.ok()?.lines.pop()
+    }
+
+    /// Every replica that accepts. By then, the others that are in reach have declined.
     pub async fn dial_all<G: Serialize>(
         &self,
         service: &Service<G>,
         greeting: &G,
-    ) -> anyhow::Result<Vec<Line>> {
+    ) -> anyhow::Result<Replies> {
         self.dial_some(service, greeting, usize::MAX).await
+    }
+
+    /// Tells the others that this replica stops in good order.
+    pub async fn leave(&self) {
+        let board = self.board.borrow().clone();
+        if let Some(board) = board {
+            board.leave().await;
+        }
     }
 
     async fn dial_some<G: Serialize>(
@@ -118,7 +149,7 @@ impl Peers {
         service: &Service<G>,
         greeting: &G,
         enough: usize,
-    ) -> anyhow::Result<Vec<Line>> {
+    ) -> anyhow::Result<Replies> {
         let greeting = [service.0.as_bytes(), b" ", &serde_json::to_vec(greeting)?].concat();
         ensure!(greeting.len() <= LARGEST_GREETING, "it is too long to pass between replicas");
         let board = self.board.borrow().clone().context("the store is away")?;
