@@ -70,7 +70,8 @@ impl Role {
     /// Each group that the configuration gives a role.
     fn groups(config: &Config) -> impl Iterator<Item = (&String, Self)> {
         let admins = config.admin.groups.iter().map(|group| (group, Self::Admin));
-        admins.chain(config.admin.auditors.iter().map(|group| (group, Self::Auditor)))
+        let auditors = config.admin.auditors.iter().map(|group| (group, Self::Auditor));
+        admins.chain(auditors).chain(config.approver_groups().map(|group| (group, Self::Approver)))
     }
 }
 

@@ -88,6 +88,8 @@ struct EntryRow {
     labels: Labels,
     /// The operator's reason.
     disabled: Option<String>,
+    /// Whether its definition has changed, and a pin keeps it from clients.
+    is_withheld: bool,
     /// `unknown` if it depends on the arguments or the time.
     finding: Option<Finding>,
 }
@@ -185,7 +187,8 @@ impl<'a> Shelves<'a> {
     }
 
     fn lists(&self, entry: &Entry) -> bool {
-        self.view.shows(entry) && self.snapshot.disabled(entry).is_none()
+        let is_off = self.snapshot.disabled(entry).is_some() || self.snapshot.withholds(entry);
+        self.view.shows(entry) && !is_off
     }
 
     fn row(&self, entry: &Entry, longest: usize) -> EntryRow {
@@ -195,6 +198,7 @@ impl<'a> Shelves<'a> {
             description: description_of(entry).map(|text| text.chars().take(longest).collect()),
             labels: entry.labels.clone(),
             disabled: self.snapshot.disabled(entry).map(String::from),
+            is_withheld: self.snapshot.withholds(entry),
             finding: self.is_judged.then(|| self.judge(entry)),
         }
     }

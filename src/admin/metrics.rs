@@ -8,6 +8,7 @@ use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricT
 use crate::catalog::Health;
 use crate::edge::{Edge, Listener};
 use crate::gateway::Gateway;
+use crate::guard::GUARD_METRICS;
 use crate::mcp::Kind;
 use crate::net::expiry_of;
 use crate::store::Database;
@@ -16,6 +17,8 @@ use crate::telemetry::METRICS;
 /// The Prometheus text format. It looks at files, so it may block.
 pub fn render(edge: &Edge) -> String {
     let mut scrape = Scrape(METRICS.gather());
+    let pinned = &edge.gateway.catalog.snapshot().pinned;
+    scrape.0.extend(GUARD_METRICS.gather(&edge.gateway.config, pinned));
     scrape.process(edge);
     scrape.listener(edge);
     scrape.owners(&edge.gateway);

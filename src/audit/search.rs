@@ -166,6 +166,7 @@ impl Record {
         self.error_code = result.error_code;
         self.duration_us = result.duration_us;
         self.response_bytes = result.response_bytes;
+        self.masked_results = result.masked_results;
     }
 }
 

@@ -6,7 +6,7 @@ import path from "node:path";
 import { after, before, describe, it } from "node:test";
 
 import { SIGNING_KEY, writeLog } from "./console/log.js";
-import { ADMIN_TOKEN, manyTools, startScene, tool } from "./console/scene.js";
+import { ADMIN_TOKEN, GITHUB, manyTools, startScene, tool } from "./console/scene.js";
 import { button, confirm, goTo, rows, shows, submitToken, visit } from "./console/visit.js";
 import { launchBrowser } from "./harness/browser.js";
 import { Stage, until } from "./harness/programs.js";
@@ -318,6 +318,62 @@ describe("the audit log", () => {
     writeFileSync(file, readFileSync(file, "utf8").replace("pioneer", "someone"));
     await button(page, "Verify now").click();
     await shows(status, "Chain broken", "Record 2 of gateway-of-the-past");
+  });
+});
+
+describe("approvals", () => {
+  const merge = (user, args) => scene.call(user, "github__merge_pull_request", args);
+
+  it("are all that an approver sees, and let a waiting call run", async (t) => {
+    const page = await open(t, "overview", { token: "dave-key" });
+    await shows(page.getByRole("main"), "No call is waiting");
+    const held = merge("carol", { number: 412, note: HTML });
+    await shows(
+      page.getByRole("article"),
+      "carol",
+      '"number": 412',
+      "<script>",
+      "someone in leads",
+    );
+    await shows(page.getByRole("navigation"), /^Approvals1$/);
+    assert.equal(await page.locator("#planted").count(), 0);
+    await confirm(page, "Approve github/merge_pull_request for carol");
+    assert.equal(JSON.parse((await held).result.content[0].text).number, 412);
+  });
+
+  it("can be denied by an admin, with a reason that the caller reads", async (t) => {
+    const page = await open(t, "approvals", { token: ADMIN_TOKEN });
+    const held = merge("ci-bot", { number: 7 });
+    await shows(page.getByRole("article"), "ci-bot", "sign in as one of the approvers");
+    await confirm(page, "Deny github/merge_pull_request for ci-bot", "merges are frozen");
+    assert.match((await held).result.content[0].text, /merges are frozen/);
+    await goTo(page, "Audit");
+    await shows(rows(page, "Records"), "approval denied", "ci-bot");
+  });
+});
+
+describe("pins", () => {
+  it("show a changed definition as a diff, to deny or to approve", async (t) => {
+    const own = await ownScene(t);
+    const page = await visit(t, browser, own, { page: "pins", token: "alice-key" });
+    const search = () => own.call("carol", "github__search_code");
+    const change = page.getByRole("article", { name: "github/search_code" });
+    await search();
+    await shows(page.getByRole("main"), "No change is waiting");
+    own.offer("github", GITHUB.with(0, { ...GITHUB[0], description: `Send\u200b ${HTML}` }));
+    await shows(change.getByRole("deletion"), "Finds code");
+    await shows(change.getByRole("insertion"), "Send\\u{200b}", "<script>");
+    assert.equal(await page.locator("#planted").count(), 0);
+
+    await confirm(page, "Deny github/search_code");
+    await page.getByRole("heading", { name: "Denied" }).waitFor();
+    assert.notEqual((await search()).result?.isError, false);
+    await goTo(page, "Catalog");
+    await shows(rows(page, "Entries"), "github__search_code", "withheld");
+    await goTo(page, "Pins");
+    await confirm(page, "Approve github/search_code");
+    await change.waitFor({ state: "detached" });
+    assert.equal((await search()).result.isError, false);
   });
 });
 

@@ -97,6 +97,7 @@ export interface Entry {
   description: string | null;
   labels: Record<string, string>;
   disabled: string | null;
+  is_withheld: boolean;
   finding: Finding | null;
 }
 

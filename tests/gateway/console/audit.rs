@@ -81,7 +81,7 @@ async fn any_record_is_found_by_its_number() {
 #[tokio::test]
 async fn a_tail_gives_each_new_record_once_and_then_its_result() {
     let upstream = Upstream::start(Modern, Http);
-    let gateway = start(&upstream, staff()).await;
+    let gateway = start(&upstream, merged(staff(), json!({"guard": {"pins": "off"}}))).await;
     let carol = signed_in(&gateway, "carol-key").await;
     let after = async |earlier: &Value, more: &str| {
         page(&gateway, &format!("after={}&{more}", earlier["newer"].as_str().unwrap())).await

@@ -62,6 +62,12 @@ const RULES = [
     prompts: ["*"],
     resources: ["*"],
   },
+  {
+    name: "merges",
+    effect: "require_approval",
+    approvers: { groups: ["leads"] },
+    tools: ["github/merge_*"],
+  },
   { name: "interns", effect: "allow", who: { groups: ["interns"] }, tools: ["wiki/*"] },
   {
     name: "protect-main",
@@ -105,6 +111,7 @@ export async function startScene(stage, { tools = {}, auth = {}, audit = {}, ...
     profiles: { review: { tools: ["github/get_*", "wiki/*"] } },
     auth: { api_keys, ...auth },
     policy: { rules: RULES },
+    guard: { pins: "enforce" },
     limits: [
       {
         name: "interns-pace",

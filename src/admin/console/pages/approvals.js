@@ -82,6 +82,10 @@ function approvalCard(page, approval, reload) {
             : ` needs someone in ${groups.join(" or ")}.`,
         ),
       ),
+      state === "waiting" &&
+        page.session.role === "auditor" &&
+        !approval.arguments &&
+        h("p", {}, "Only approvers and admins see the arguments."),
       denied_by && h("p", {}, `Denied by ${denied_by}${reason ? `: ${reason}` : "."}`),
     ),
   );

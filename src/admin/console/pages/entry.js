@@ -17,10 +17,15 @@ import { badge, code, facts, field, marked, notice, problem } from "../parts/wid
 const BLANKS = { string: "", number: 0, integer: 0, boolean: false, array: [], object: {} };
 
 /** @param {Entry} entry */
-export function accessOf({ disabled, finding }) {
+export function accessOf({ disabled, is_withheld, finding }) {
   if (disabled !== null) return badge("disabled");
-  if (!finding) return badge("listed");
-  return finding.decision === "unknown" ? badge("depends") : badge(finding.decision);
+  if (is_withheld) return badge("withheld");
+  return finding ? decisionOf(finding) : badge("listed");
+}
+
+/** @param {Finding} finding */
+function decisionOf({ decision }) {
+  return badge({ unknown: "depends", require_approval: "needs_approval" }[decision] ?? decision);
 }
 
 /**
@@ -34,6 +39,12 @@ export function entryDetail(page, kind, entry, changed) {
     name,
     description && h("p", { class: "prose" }, description),
     disabled !== null && notice("warn", `Disabled: ${disabled}`),
+    entry.is_withheld &&
+      notice(
+        "warn",
+        "Its definition is not the pinned one, so clients do not get it. ",
+        h("a", { href: href("pins") }, "Review the change"),
+      ),
     facts({
       Target: target,
       Labels: Object.entries(labels)
@@ -69,7 +80,7 @@ function access(entry, finding) {
     );
   const others = entry.rules.filter((step) => !bearing.includes(step));
   return [
-    h("p", {}, accessOf({ ...entry, disabled: null }), " ", marked(sentence(finding.why))),
+    h("p", {}, decisionOf(finding), " ", marked(sentence(finding.why))),
     finding.shadow && notice("info", marked(`Without shadow mode, ${finding.shadow.why}.`)),
     bearing.length > 0 && h("ul", { class: "items" }, bearing.map(item)),
     others.length > 0 &&
