@@ -149,3 +149,13 @@ async fn a_service_gets_no_credential() {
         assert!(!sent.contains(secret), "{secret} is in {sent}");
     }
 }
+
+#[tokio::test]
+async fn discovery_goes_on_while_the_store_is_away() {
+    let (cluster, mut valkey) = (Cluster::start().await, Valkey::start().await);
+    let (_gateway, client) = cluster.gateway(valkey.config()).await;
+    valkey.stop().await;
+
+    cluster.api.apply("red.search", json!({}));
+    appears(&client, "search__echo").await;
+}
