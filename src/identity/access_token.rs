@@ -102,11 +102,13 @@ impl Identity {
         let expires = expires.max(issued + 1);
         let person = json!(access.person).to_string();
         let bound_to = [access.grant.as_bytes()];
+        let person =
+            self.tokens.sealer.seal(Purpose::Person, &bound_to, REMEMBERED, person.as_bytes());
         let claims = json!({
             "iss": self.resources.base, "aud": access.resource, "sub": recognised.caller.id,
             "client_id": access.client, "scope": access.scopes.join(" "), "sid": access.grant,
             "iat": issued, "exp": expires, "jti": hex::encode(random::<12>()),
-            "person": self.tokens.sealer.seal(Purpose::Person, &bound_to, REMEMBERED, person.as_bytes()),
+            "person": person,
         });
         match signers[1].sign("at+jwt", &claims).map_err(unverifiable)? {
             token if token.len() <= LONGEST_TOKEN => Ok((token, expires - issued)),
@@ -118,9 +120,8 @@ impl Identity {
 
     /// The JWKS, with the next period's keys already in it.
     pub fn public_keys(&self) -> Result<Value, Denied> {
-        Ok(
-            json!({"keys": self.signers()?.iter().flat_map(Signer::public_keys).collect::<Vec<_>>()}),
-        )
+        let signers = self.signers()?;
+        Ok(json!({"keys": signers.iter().flat_map(Signer::public_keys).collect::<Vec<_>>()}))
     }
 
     /// The user, grant and client of a token that was issued here, whether or not it still counts.

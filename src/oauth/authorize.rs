@@ -58,7 +58,7 @@ impl Browser {
             ..Request::default()
         };
         if let Err((error, why)) = self.complete(&mut request) {
-            // Anyone can register, so to redirect unasked would lend the gateway's name to any site.
+            // Anyone can register, so to redirect unasked would lend the gateway's name to anyone.
             return match is_trusted {
                 true => {
                     Ok(self.send_back(&request, &[("error", error), ("error_description", why)]))
@@ -104,12 +104,10 @@ impl Browser {
             query.get("resource").map_or_else(|| Some(resources.url("")), |it| resources.named(it));
         request.resource =
             resource.ok_or(("invalid_target", "resource is no endpoint of this gateway"))?;
-        // Clients send these out of habit, and they narrow nothing.
-        let mut scopes = query.scopes().unwrap_or_default();
-        scopes.retain(|scope| {
-            !["openid", "profile", "email", "offline_access"].contains(&scope.as_str())
-        });
-        request.scopes = Some(scopes).filter(|scopes| !scopes.is_empty());
+        // Clients send these out of habit, and alone they narrow nothing.
+        let is_habit =
+            |scope: &String| ["openid", "profile", "email", "offline_access"].contains(&&**scope);
+        request.scopes = query.scopes().filter(|scopes| !scopes.iter().all(is_habit));
         Ok(())
     }
 
@@ -138,10 +136,12 @@ impl Browser {
             .then(|| format!("<dt>Scopes</dt><dd>{}</dd>", Text(&scopes.join(", "))));
         let warning = match is_local {
             true => {
-                "Any program on this computer could use that name. Allow it only if you have just started it yourself."
+                "Any program on this computer could use that name. Allow it only if you have \
+                 just started it yourself."
             }
             false => {
-                "Allow it only if you have just asked this client to connect, and you trust that address."
+                "Allow it only if you have just asked this client to connect, and you trust \
+                 that address."
             }
         };
         let facts = format!(

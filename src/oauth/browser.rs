@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::response::{IntoResponse, Response};
-use http::header::{COOKIE, ORIGIN, SET_COOKIE};
+use http::header::{COOKIE, HOST, ORIGIN, SET_COOKIE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -63,6 +63,7 @@ impl<S: Sync> FromRequestParts<S> for Browser {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Page> {
         let given = parts.extensions.remove::<Arc<Server>>().zip(parts.extensions.remove());
         let (server, address) = given.expect("Server::answer adds both");
+        check_host(&server, parts)?;
         let query = Parameters::read(parts.uri.query().unwrap_or_default().as_bytes());
         let query = query.ok_or_else(|| Page::bad_request("A parameter is repeated."))?;
         let (sent, mark) = (std::mem::take(&mut parts.headers), String::new());
@@ -92,10 +93,8 @@ impl Browser {
         let sealed =
             self.server.seal(Purpose::Browser, &[self.user(), &self.mark], FORM_LIFETIME, intent);
         let action = self.server.url(SUBMIT_PATH);
-        format!(
-            r#"<form method="post" action="{}"><input type="hidden" name="intent" value="{sealed}">{fields}</form>"#,
-            Text(&action)
-        )
+        let intent = format!(r#"<input type="hidden" name="intent" value="{sealed}">"#);
+        format!(r#"<form method="post" action="{}">{intent}{fields}</form>"#, Text(&action))
     }
 
     /// The origin is checked too, since a page on another port of the same host can set cookies.
@@ -109,7 +108,8 @@ impl Browser {
         let sealed = form.get("intent").filter(|_| !is_foreign);
         let intent = sealed
             .and_then(|it| self.server.open(Purpose::Browser, &[self.user(), &self.mark], it));
-        let advice = "It is too old, or was not made for this browser. Go back, reload the page and try again.";
+        let advice = "It is too old, or was not made for this browser. Go back, reload the page \
+                      and try again.";
         intent.ok_or_else(|| {
             Page::problem(StatusCode::FORBIDDEN, "This form no longer works", advice)
         })
@@ -192,4 +192,19 @@ impl Browser {
     fn is_secure(&self) -> bool {
         self.server.issuer().starts_with("https:")
     }
+}
+
+/// Without `public_url` the gateway answers to several names, but its forms work under one.
+fn check_host(server: &Server, request: &Parts) -> Result<(), Page> {
+    let host = request.headers.get(HOST).and_then(|host| host.to_str().ok());
+    let is_own = |host| server.issuer().ends_with(&format!("//{host}"));
+    if server.gateway.config.public_url.is_some() || host.is_none_or(is_own) {
+        return Ok(());
+    }
+    let url = server.url(request.uri.path_and_query().map_or("", |rest| rest.as_str()));
+    let link = format!(r#"<p><a href="{}">Go on at {}</a></p>"#, Text(&url), Text(server.issuer()));
+    Err(Page {
+        status: StatusCode::BAD_REQUEST,
+        ..Page::new("This page has another address", link)
+    })
 }

@@ -100,7 +100,7 @@ impl Server {
         if redirect_uris.is_empty() {
             return Err(
                 "no redirect URI is allowed; one must be on loopback, be https on a host in \
-                        auth.server.redirect_hosts, or be in auth.server.app_redirect_uris"
+                 auth.server.redirect_hosts, or be in auth.server.app_redirect_uris"
                     .into(),
             );
         }
@@ -142,7 +142,8 @@ pub fn digest_of(secret: &str) -> String {
 fn plain(name: &str) -> String {
     let is_invisible = |c: &char| {
         c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
+            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
     };
     let line = name.split_whitespace().collect::<Vec<_>>().join(" ");
     line.chars().filter(|c| !is_invisible(c)).take(MAX_NAME).collect()

@@ -72,7 +72,8 @@ impl Browser {
         if !is_theirs {
             let details = json!({"user": user, "upstream": name, "address": self.address});
             self.server.gateway.audit.event("account_link_refused", details);
-            let advice = "It was made for another user, or is more than a day old. Ask your own client for a new one.";
+            let advice = "It was made for another user, or is more than a day old. Ask your own \
+                          client for a new one.";
             let mut page = Page::problem(StatusCode::FORBIDDEN, "This link is not for you", advice);
             page.content += &footer;
             return Err(page);
@@ -101,7 +102,8 @@ impl Browser {
             r#"{fields}<div class="buttons"><button class="primary">Connect</button></div>"#
         );
         let content = format!(
-            "<p>The gateway will call {shown} as you. It keeps your token encrypted, and no client sees it.</p>{}{footer}",
+            "<p>The gateway will call {shown} as you. It keeps your token encrypted, and no \
+             client sees it.</p>{}{footer}",
             self.form(&Intent::Connect(name.into()), &fields)
         );
         Ok(Page::new(format!("Connect your {name} account"), content))
@@ -124,7 +126,8 @@ impl Browser {
 
     fn success(&self, name: &str) -> Page {
         let content = format!(
-            r#"<p>You can close this page and go back to your client.</p><p><a href="{}">Your accounts and clients</a></p>"#,
+            r#"<p>You can close this page and go back to your client.</p>
+<p><a href="{}">Your accounts and clients</a></p>"#,
             Text(&self.server.url(ACCOUNT_PATH))
         );
         Page::new(format!("Your {name} account is connected"), content)
@@ -144,7 +147,8 @@ impl Browser {
             json!({"user": user, "upstream": name, "cause": cause}),
         );
         let content = format!(
-            r#"<p>The request was declined or came too late, or something went wrong. The gateway's log says which.</p>
+            r#"<p>The request was declined or came too late, or something went wrong.
+The gateway's log says which.</p>
 <p><a href="{}">Try again</a></p>"#,
             Text(&self.server.accounts.link(name, user))
         );

@@ -39,13 +39,6 @@ pub struct Ticket {
     pub number: u64,
 }
 
-enum Standing {
-    Next,
-    /// It was used a moment ago, probably by the same client in another window.
-    JustUsed,
-    Used,
-}
-
 impl Server {
     pub(super) async fn grants_of(&self, user: &str) -> anyhow::Result<Vec<Grant>> {
         let grants = self.gateway.database.list(&GRANTS, &key_of(user, "")).await?;
@@ -73,10 +66,12 @@ impl Server {
     /// The grant of a ticket that may be used. One that was used before ends the grant.
     pub(super) async fn grant_for(&self, ticket: &Ticket) -> Result<Grant, Denied> {
         let grant = self.grant(&ticket.key).await.map_err(unverifiable)?.ok_or_else(ended)?;
-        match self.standing(&grant, ticket) {
-            Standing::Next | Standing::JustUsed => Ok(grant),
-            Standing::Used => Err(self.revoke_for_reuse(&grant).await),
+        // Within the grace it is probably the same client, in another window.
+        let is_in_grace = Time::now() < Time(grant.used).plus(self.config.refresh_grace.0);
+        if ticket.number == grant.next || is_in_grace && ticket.was_last_of(&grant) {
+            return Ok(grant);
         }
+        Err(self.revoke_for_reuse(&grant).await)
     }
 
     /// Uses a ticket up, and gives the next. `person` is the grant's, as just read.
@@ -89,30 +84,17 @@ impl Server {
         let advance = |held: Option<Grant>| {
             let Some(grant) = held else { return (Edit::Keep, Err(None)) };
             let next = grant.next;
-            match self.standing(&grant, ticket) {
-                Standing::Next => {
-                    let grant = Grant {
-                        next: next + 1,
-                        used: Time::now().0,
-                        person: person.clone(),
-                        ..grant
-                    };
-                    (
-                        Edit::Put(grant, Some(until.remaining().max(Duration::from_secs(1)))),
-                        Ok(next + 1),
-                    )
-                }
-                Standing::JustUsed => (Edit::Keep, Ok(next)),
-                Standing::Used => (Edit::Keep, Err(Some(grant))),
+            if ticket.number == next {
+                let (used, person) = (Time::now().0, person.clone());
+                let lifetime = Some(until.remaining().max(Duration::from_secs(1)));
+                let grant = Grant { next: next + 1, used, person, ..grant };
+                return (Edit::Put(grant, lifetime), Ok(next + 1));
             }
+            // It came in time, however long the provider has taken since.
+            (Edit::Keep, if ticket.was_last_of(&grant) { Ok(next) } else { Err(Some(grant)) })
         };
-        match self
-            .gateway
-            .database
-            .update(&GRANTS, &ticket.key, advance)
-            .await
-            .map_err(unverifiable)?
-        {
+        let advanced = self.gateway.database.update(&GRANTS, &ticket.key, advance).await;
+        match advanced.map_err(unverifiable)? {
             Ok(number) => Ok(Ticket { key: ticket.key.clone(), number }),
             Err(Some(grant)) => Err(self.revoke_for_reuse(&grant).await),
             Err(None) => Err(ended()),
@@ -137,21 +119,19 @@ impl Server {
         Ok(())
     }
 
-    fn standing(&self, grant: &Grant, ticket: &Ticket) -> Standing {
-        let is_recent = Time::now() < Time(grant.used).plus(self.config.refresh_grace.0);
-        match grant.next.checked_sub(ticket.number) {
-            Some(0) => Standing::Next,
-            Some(1) if ticket.number > 0 && is_recent => Standing::JustUsed,
-            _ => Standing::Used,
-        }
-    }
-
     async fn revoke_for_reuse(&self, grant: &Grant) -> Denied {
         let cause = format!(
             "a code or refresh token of {} was used twice, so its grant is revoked",
             grant.user
         );
         self.revoke(grant, "reuse").await.map_or_else(unverifiable, |()| Denied::Invalid(cause))
+    }
+}
+
+impl Ticket {
+    /// Whether it is the refresh token that was used last. A code gets no second use.
+    fn was_last_of(&self, grant: &Grant) -> bool {
+        self.number > 0 && self.number + 1 == grant.next
     }
 }
 
@@ -163,8 +143,9 @@ impl Grant {
     /// For the audit log.
     pub fn details(&self) -> Value {
         json!({
-            "user": self.user, "grant": self.id, "client": self.client, "client_name": self.client_name,
-            "redirect_uri": self.redirect_uri, "resource": self.resource, "scopes": self.scopes,
+            "user": self.user, "grant": self.id, "client": self.client,
+            "client_name": self.client_name, "redirect_uri": self.redirect_uri,
+            "resource": self.resource, "scopes": self.scopes,
         })
     }
 }

@@ -10,7 +10,7 @@ use http::HeaderMap;
 use serde_json::json;
 
 use super::Server;
-use crate::catalog::Missing;
+use crate::catalog::{CALL_TOOL, Missing};
 use crate::gateway::{Answers, Client, Outcome, Stop};
 use crate::mcp::{Features, Json, Kind, Method, Notification, Object, compat};
 use crate::store::random;
@@ -111,11 +111,13 @@ impl Server {
         let name = &upstream.name;
         let text = match upstream.lacks_account_of(user(client)) {
             true => format!(
-                "Give the user this link, to open in a browser: {} . Once they have connected their {name} account there, its tools appear.",
+                "Give the user this link, to open in a browser: {} . Once they have connected \
+                 their {name} account there, its tools appear.",
                 self.accounts.link(name, user(client))
             ),
             false => format!(
-                "The user's {name} account is connected. List the tools again to see those of {name}."
+                "The user's {name} account is connected. List the tools again to see those of \
+                 {name}."
             ),
         };
         Ok(Object::default().with("content", Json::array([&compat::text_block(&text).into()])))
@@ -136,7 +138,7 @@ impl Server {
             Method::ReadResource => Kind::Resource,
             _ => return None,
         };
-        let name = call.params.str(call.method.subject_key()?)?;
+        let name = subject_of(client, call)?;
         let upstream = match self.gateway.catalog.resolve(&client.viewer, kind, &name).await {
             Ok(entry) => entry.upstream.clone(),
             Err(Missing::Unlisted(upstream, _)) => upstream,
@@ -152,7 +154,7 @@ impl Server {
         call: &Call,
     ) -> Option<Arc<Upstream>> {
         let (catalog, viewer) = (&self.gateway.catalog, &client.viewer);
-        let name = call.params.str("name").filter(|_| call.method == Method::CallTool)?;
+        let name = subject_of(client, call).filter(|_| call.method == Method::CallTool)?;
         let upstream = catalog.upstream_to_connect(viewer, &name)?;
         catalog.resolve(viewer, Kind::Tool, &name).await.is_err().then_some(upstream)
     }
@@ -162,6 +164,15 @@ enum Attempt {
     Called(Outcome),
     /// The call was of the gateway's own tool for this upstream.
     Invited(Arc<Upstream>),
+}
+
+/// The name or URI that a call is about. At an endpoint that searches, it may be wrapped.
+fn subject_of(client: &Client, call: &Call) -> Option<String> {
+    let subject = call.params.str(call.method.subject_key()?)?;
+    if subject == CALL_TOOL && client.viewer.profile.config.searches() {
+        return call.params.object("arguments")?.str("name").map(String::from);
+    }
+    Some(subject.into())
 }
 
 fn user(client: &Client) -> &str {

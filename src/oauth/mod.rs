@@ -1,8 +1,8 @@
 //! The built-in authorization server, and the pages on which users connect their accounts.
 //!
-//! A client finds [`metadata`], becomes one of the [`clients`], and sends its user to [`authorize`].
-//! The user does [`sign_in`] and consents, which makes one of the [`grants`], and the client gets
-//! its [`token`] from that. None of this is on the path of an MCP call, except [`invite`].
+//! A client finds [`metadata`], becomes one of the [`clients`], and sends its user to
+//! [`authorize`]. The user consents and does [`sign_in`], which makes one of the [`grants`], and
+//! the client gets a [`token`] from that. Only [`invite`] is on the path of an MCP call.
 
 mod account;
 mod authorize;
@@ -16,6 +16,7 @@ mod metadata;
 mod page;
 mod parameters;
 mod provider;
+mod provider_tokens;
 mod registration;
 mod sign_in;
 mod throttle;
@@ -41,6 +42,7 @@ use crate::config::ServerConfig;
 use crate::gateway::Gateway;
 use crate::identity::{Denied, Identity};
 use crate::store::Purpose;
+use crate::telemetry::METRICS;
 use crate::upstream::{Accounts, Upstream};
 
 pub const TOKEN_PATH: &str = "/oauth/token";
@@ -143,7 +145,10 @@ impl Server {
             response.headers_mut().insert(RETRY_AFTER, 1.into());
             response
         };
-        let Ok(place) = self.room.clone().try_acquire_owned() else { return unavailable() };
+        let Ok(place) = self.room.clone().try_acquire_owned() else {
+            METRICS.overloaded("oauth_requests");
+            return unavailable();
+        };
         request.extensions_mut().insert(self.clone());
         request.extensions_mut().insert(address);
         let served = tokio::spawn(async move {

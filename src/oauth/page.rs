@@ -59,7 +59,8 @@ impl From<Denied> for Page {
                 Self::problem(StatusCode::SERVICE_UNAVAILABLE, "That did not work", advice)
             }
             _ => {
-                let advice = "Start again from your client. If it happens again, the gateway's log says why.";
+                let advice = "Start again from your client. If it happens again, the gateway's \
+                              log says why.";
                 Self::problem(StatusCode::FORBIDDEN, "You could not be signed in", advice)
             }
         };

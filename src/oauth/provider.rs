@@ -16,14 +16,9 @@ use super::{CALLBACK_PATH, Server, unverifiable};
 use crate::config::{HttpUrl, OidcConfig};
 use crate::identity::{Denied, Person, Provider, Source, Time};
 use crate::net::oauth::{Issued, Registration, challenge_of, is_from_issuer, lists};
-use crate::store::{Purpose, Table, random};
+use crate::store::random;
 use crate::upstream::{in_turn, key_of};
 
-/// Sealed refresh tokens, by [`key_of`] the user and the time of their sign-in, or [`LAST`].
-const REFRESH_TOKENS: Table<String> = Table::new("oauth_provider_tokens");
-/// Google gives a user one refresh token, at their first sign-in, which must serve the later ones.
-const LAST: &str = "last";
-const LAST_LIFETIME: Duration = Duration::from_hours(365 * 24);
 const METADATA_AGE: Duration = Duration::from_mins(5);
 
 /// The last good metadata, and until when it is fresh.
@@ -115,11 +110,6 @@ impl Server {
         Ok(Some(person))
     }
 
-    pub(super) async fn can_read_again(&self, user: &str, person: &Person) -> anyhow::Result<bool> {
-        let is_by_key = matches!(person.source, Source::Key(_));
-        Ok(is_by_key || self.refresh_token(user, &person.signed_in.to_string()).await?.is_some())
-    }
-
     /// The person with the groups that they have now, if the provider still knows them.
     pub(super) async fn read_again(&self, user: &str, person: &Person) -> Result<Person, Denied> {
         let Source::Provider(earlier) = &person.source else { return Ok(person.clone()) };
@@ -152,13 +142,6 @@ impl Server {
         is_same
             .then_some(person)
             .ok_or_else(|| invalid("the provider's refresh names another user"))
-    }
-
-    pub(super) async fn forget_at_provider(&self, user: &str) -> anyhow::Result<()> {
-        for (key, _) in self.gateway.database.list(&REFRESH_TOKENS, &key_of(user, "")).await? {
-            self.gateway.database.take(&REFRESH_TOKENS, &key).await?;
-        }
-        Ok(())
     }
 
     /// Only `invalid_grant` is about the user. Any other refusal is the operator's to mend.
@@ -199,65 +182,6 @@ impl Server {
         Ok(Source::from_claims(claims))
     }
 
-    async fn keep_refresh_token(
-        &self,
-        user: &str,
-        person: &Person,
-        new: Option<String>,
-    ) -> anyhow::Result<()> {
-        let Some(token) = new.or(self.refresh_token(user, LAST).await?) else {
-            tracing::warn!(
-                "the provider gave no refresh token, so users sign in again when an access token expires; \
-                 allow offline_access, or set auth.server.oidc.parameters"
-            );
-            return Ok(());
-        };
-        self.put_refresh_token(user, LAST, &token, LAST_LIFETIME).await?;
-        self.put_refresh_token(
-            user,
-            &person.signed_in.to_string(),
-            &token,
-            self.config.max_session.0,
-        )
-        .await
-    }
-
-    /// A token that has been rotated must not be handed on to a later sign-in.
-    async fn replace_refresh_token(
-        &self,
-        user: &str,
-        name: &str,
-        old: &str,
-        new: &str,
-    ) -> anyhow::Result<()> {
-        self.put_refresh_token(user, name, new, self.config.max_session.0).await?;
-        if self.refresh_token(user, LAST).await?.as_deref() == Some(old) {
-            self.gateway.database.take(&REFRESH_TOKENS, &key_of(user, LAST)).await?;
-        }
-        Ok(())
-    }
-
-    async fn put_refresh_token(
-        &self,
-        user: &str,
-        name: &str,
-        token: &str,
-        lifetime: Duration,
-    ) -> anyhow::Result<()> {
-        let sealed =
-            self.seal(Purpose::Person, &[user, &self.provider()?.0.issuer.text], lifetime, &token);
-        self.gateway
-            .database
-            .put(&REFRESH_TOKENS, &key_of(user, name), &sealed, Some(lifetime))
-            .await
-    }
-
-    async fn refresh_token(&self, user: &str, name: &str) -> anyhow::Result<Option<String>> {
-        let sealed = self.gateway.database.get(&REFRESH_TOKENS, &key_of(user, name)).await?;
-        let issuer = &self.provider()?.0.issuer.text;
-        Ok(sealed.and_then(|sealed| self.open(Purpose::Person, &[user, issuer], &sealed)))
-    }
-
     async fn endpoints(&self) -> Result<Arc<Endpoints>, Denied> {
         let known = self.endpoints.0.lock().clone();
         if let Some((endpoints, _)) = known.as_ref().filter(|(_, until)| Time::now() < *until) {
@@ -271,7 +195,7 @@ impl Server {
         Ok(found)
     }
 
-    fn provider(&self) -> Result<(&OidcConfig, &Provider), Denied> {
+    pub(super) fn provider(&self) -> Result<(&OidcConfig, &Provider), Denied> {
         self.config
             .oidc
             .as_ref()

@@ -53,7 +53,10 @@ pub async fn register(
 
     let (name, redirect_uris) = (description.name, description.redirect_uris);
     if server.strangers.may_record() {
-        let details = json!({"client": registered_id(&id), "name": name, "redirect_uris": redirect_uris, "address": address});
+        let details = json!({
+            "client": registered_id(&id), "name": name, "redirect_uris": redirect_uris,
+            "address": address,
+        });
         server.gateway.audit.event("client_registered", details);
     }
     let mut registered = json!({

@@ -45,7 +45,8 @@ impl Browser {
         let config = &self.server.config;
         let trouble = trouble.map(|it| format!(r#"<p class="bad" role="alert">{}</p>"#, Text(it)));
         let key_field = format!(
-            r#"{}<label for="key">Your API key</label><input id="key" name="key" type="password" autocomplete="off">
+            r#"{}<label for="key">Your API key</label>
+<input id="key" name="key" type="password" autocomplete="off">
 <small>Only the gateway sees it. A client gets a token of its own.</small>"#,
             trouble.unwrap_or_default()
         );
@@ -78,7 +79,8 @@ impl Browser {
         let id = if name == id { String::new() } else { format!("<small>{}</small>", Text(id)) };
         let leave = self.form(&Intent::Leave(url), &format!("<button>{label}</button>"));
         format!(
-            r#"<div class="row aside"><div>Signed in as <b><bdi>{}</bdi></b>{id}</div>{leave}</div>"#,
+            r#"<div class="row aside"><div>Signed in as <b><bdi>{}</bdi></b>{id}</div>
+{leave}</div>"#,
             Text(name)
         )
     }
@@ -159,7 +161,8 @@ impl Browser {
         let kept = self
             .cookie(&state)
             .and_then(|sealed| self.server.open(Purpose::SignIn, &[&state], sealed));
-        let advice = "This sign-in is too old, or was begun in another browser. Start again from your client.";
+        let advice = "This sign-in is too old, or was begun in another browser. Start again \
+                      from your client.";
         let (errand, intent): (Errand, Intent) = kept.ok_or_else(|| Page::bad_request(advice))?;
         self.set_cookie(&state, "", Duration::ZERO);
         match (self.server.finish_at_provider(&errand, &self.query).await?, intent) {

@@ -74,7 +74,9 @@ impl Accounts {
             .extend_pairs(needs_consent.then_some(("prompt", "consent")))
             .extend_pairs(parameters);
 
-        let details = json!({"user": user, "upstream": upstream.name, "issuer": authority.issuer, "scopes": scopes});
+        let details = json!({
+            "user": user, "upstream": upstream.name, "issuer": authority.issuer, "scopes": scopes,
+        });
         let attempt = Attempt {
             state,
             verifier,

@@ -52,25 +52,16 @@ impl<'a> Protected<'a> {
     pub async fn discover(&self) -> anyhow::Result<Authority> {
         let (config, challenge) = (self.config, self.knock().await?);
         let described = self.description(&challenge).await?;
-        let (issuer, metadata) = match config
-            .authorization_url
-            .as_ref()
-            .zip(config.token_url.as_ref())
-        {
-            Some((authorization, token)) => {
-                let named = config.issuer.as_ref().map(|issuer| issuer.text.clone());
-                let endpoints = json!({"authorization_endpoint": authorization.as_str(), "token_endpoint": token.as_str()});
-                (named.unwrap_or_else(|| authorization.origin().ascii_serialization()), endpoints)
-            }
-            None => {
-                let named = described["authorization_servers"][0].as_str().map(String::from);
-                let issuer = config.issuer.as_ref().map(|issuer| issuer.text.clone()).or(named);
-                // Before 2025-06-18 a server was its own authorization server.
-                let issuer =
-                    issuer.unwrap_or_else(|| self.endpoint.url.origin().ascii_serialization());
-                let metadata = self.metadata_of(&issuer).await?;
-                (issuer, metadata)
-            }
+        let named = described["authorization_servers"][0].as_str().map(String::from);
+        let issuer = config.issuer.as_ref().map(|issuer| issuer.text.clone()).or(named);
+        // Before 2025-06-18 a server was its own authorization server.
+        let home = config.authorization_url.as_deref().unwrap_or(&self.endpoint.url);
+        let issuer = issuer.unwrap_or_else(|| home.origin().ascii_serialization());
+        let metadata = match config.authorization_url.as_ref().zip(config.token_url.as_ref()) {
+            Some((authorization, token)) => json!({
+                "authorization_endpoint": authorization.as_str(), "token_endpoint": token.as_str(),
+            }),
+            None => self.metadata_of(&issuer).await?,
         };
 
         let mut scopes = Vec::new();
@@ -117,7 +108,8 @@ impl<'a> Protected<'a> {
         ensure!(
             self.config.resource.is_some()
                 || Url::parse(named).is_ok_and(|named| covers(&named, url)),
-            "its metadata is of the resource `{named:.200}`; if that is right, set user_oauth.resource"
+            "its metadata is of the resource `{named:.200}`; if that is right, set \
+             user_oauth.resource"
         );
         Ok(described)
     }

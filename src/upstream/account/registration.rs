@@ -73,7 +73,8 @@ impl Accounts {
                 described(&self.address("client", name))
             }
             _ => bail!(
-                "{} lets no client register; register one with the redirect URI {}, and set user_oauth.client_id",
+                "{} lets no client register; register one with the redirect URI {}, and set \
+                 user_oauth.client_id",
                 authority.issuer,
                 self.address("callback", name)
             ),
@@ -99,7 +100,8 @@ impl Accounts {
         let first = self.database.get(&FIRST_ISSUERS, &key).await?.unwrap_or_default();
         ensure!(
             first == *issuer,
-            "it names the issuer {issuer:.200}, but its client_id was first used at {first}; set user_oauth.issuer"
+            "it names the issuer {issuer:.200}, but its client_id was first used at {first}; \
+             set user_oauth.issuer"
         );
         Ok(())
     }

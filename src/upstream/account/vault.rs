@@ -163,7 +163,7 @@ impl Accounts {
 }
 
 impl Account {
-    /// Whoever can write to the store still cannot give one user's tokens to another user or server.
+    /// Whoever can write to the store cannot give one user's tokens to another user or server.
     fn binding(&self) -> [&str; 3] {
         [&self.user, &self.place, &self.id]
     }

@@ -64,3 +64,22 @@ async fn check_reads_a_token_of_the_built_in_server() {
         .await;
     checked.expect(0, &["alice", "eng", "editor"]);
 }
+
+#[tokio::test]
+async fn the_examples_in_the_manual_are_valid() {
+    for page in [
+        include_str!("../../../docs/sign-in.md"),
+        include_str!("../../../docs/connected-accounts.md"),
+    ] {
+        let examples: Vec<_> =
+            page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+        assert!(!examples.is_empty());
+        for example in examples {
+            Folder::new()
+                .file("tollhouse.yaml", example)
+                .run(&["check", "--no-secrets"])
+                .await
+                .expect(0, &[]);
+        }
+    }
+}

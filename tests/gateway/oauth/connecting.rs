@@ -119,7 +119,7 @@ async fn a_server_without_registration_is_given_the_gateways_document() {
 async fn a_server_without_metadata_is_reached_at_configured_endpoints() {
     let hub = Hub::plain(Sqlite).await;
     let at = |path| format!("{}{path}", hub.authority.issuer);
-    let oauth = json!({"issuer": at(""), "authorization_url": at("authorize"), "token_url": at("token"), "client_id": "ours"});
+    let oauth = json!({"authorization_url": at("authorize"), "token_url": at("token"), "client_id": "ours"});
     hub.site
         .reconfigure(|config| config["upstreams"]["hub"]["auth"]["user_oauth"] = oauth.clone())
         .await;

@@ -157,3 +157,12 @@ async fn under_a_path_every_address_has_that_path() {
     assert_eq!(answer["iss"], metadata["issuer"]);
     assert_eq!(site.status_at("/mcp", &App::editor().tokens_for(&site, &answer).await).await, 200);
 }
+
+#[tokio::test]
+async fn without_a_public_url_a_page_under_another_name_points_to_its_own() {
+    let site = Site::start(json!({"public_url": null})).await;
+    let request = site.next().http("GET", "/oauth/account").header("host", "localhost");
+    let own = format!(r#"href="http://{}/oauth/account""#, site.next().address);
+    assert_mentions(&request.send().await.text, &[&own]);
+    assert_eq!(site.get("/oauth/account").await.status, 200);
+}

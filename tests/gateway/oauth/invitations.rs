@@ -94,3 +94,20 @@ async fn only_those_whom_the_policy_could_let_in_are_invited() {
     assert!(!bob.open(&hub.site, "/oauth/account").await.text.contains("<bdi>hub"));
     assert_eq!(bob.open(&hub.site, "/oauth/connect/hub").await.status, 403);
 }
+
+#[tokio::test]
+async fn an_endpoint_that_searches_invites_too() {
+    let config = json!({"profiles": {"all": {"catalog": "search"}}});
+    let hub = Hub::start(Sqlite, Modern, json!({}), config).await;
+    let alice = hub.site.caller(Modern, &key_of("alice")).at("/mcp/all");
+    assert!(alice.sees(TOOL).await);
+    for tool in [TOOL, "hub__echo"] {
+        assert_eq!(
+            alice.call("call_tool", json!({"name": tool})).await["resultType"],
+            "input_required"
+        );
+    }
+    hub.connect("alice", "ada").await;
+    assert!(!alice.sees(TOOL).await);
+    assert_eq!(said(&alice.call("call_tool", json!({"name": "hub__echo"})).await), "ada");
+}

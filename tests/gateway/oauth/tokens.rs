@@ -197,6 +197,9 @@ async fn while_the_store_is_away_tokens_work_and_a_refresh_is_put_off() {
         (200, 200)
     );
     assert_eq!(error_of(&app.refresh(&site, &tokens).await), (503, "temporarily_unavailable"));
+    for gateway in &site.gateways {
+        gateway.logged("the store is away").await;
+    }
     site.reconfigure(|config| config["auth"]["server"]["max_session"] = json!("1d")).await;
     site.valkey.as_mut().unwrap().start_again().await;
     eventually("a refresh", async || app.refresh(&site, &tokens).await.status == 200).await;
