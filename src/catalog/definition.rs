@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::mcp::headers::MirroredParam;
 use crate::mcp::{Json, Kind, Object};
+use crate::policy::check_unambiguous;
 
 type Shape = (&'static str, fn(&Json) -> bool);
 
@@ -49,6 +50,12 @@ pub fn check(kind: Kind, definition: &mut Object) -> Result<Vec<MirroredParam>, 
         return Err(r#"its inputSchema lacks "type": "object""#.into());
     }
     MirroredParam::all_in(&input)
+}
+
+/// What is hashed and pinned. A definition that repeats a key stays as it is written: sorting would
+/// drop one of the two, which a client or a model might still read.
+pub fn one_spelling(definition: &Json) -> Json {
+    if check_unambiguous(definition).is_ok() { definition.canonical() } else { definition.clone() }
 }
 
 fn schema(definition: &Object, key: &str) -> Result<Value, String> {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Catalog, Entry, Shelf, Snapshot};
+use super::{Catalog, Entry, Shelf, Snapshot, definition};
 use crate::config::PinMode;
 use crate::guard::pins::{Listed, Sort};
 use crate::mcp::{Json, Kind};
@@ -85,7 +85,9 @@ impl Shelf {
             let by_name: HashMap<_, _> = listed
                 .filter_map(|listed| Some((listed.as_object()?.str("name")?.into_owned(), listed)))
                 .collect();
-            let text = |entry: &Arc<Entry>| by_name[entry.original()].canonical().to_string();
+            let text = |entry: &Arc<Entry>| {
+                definition::one_spelling(by_name[entry.original()]).to_string()
+            };
             texts.extend(self.entries(kind).iter().map(text));
         }
         let instructions = self.listing.server.instructions.as_deref();

@@ -132,7 +132,8 @@ impl Shelf {
             if !config.includes(kind, &original) {
                 continue;
             }
-            let hash = digest(&SHA256, Json::from(definition.clone()).canonical().bytes());
+            let hash =
+                digest(&SHA256, definition::one_spelling(&definition.clone().into()).bytes());
             if let Some(description) =
                 overrides.descriptions.get(&original).filter(|_| kind.is_named())
             {

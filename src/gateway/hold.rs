@@ -1,10 +1,6 @@
 //! Holds an allowed call until its approvers agree, and lets each approval through once.
 
 use std::sync::Arc;
-use std::time::Duration;
-
-use serde_json::json;
-use tokio::time::{Instant, timeout_at};
 
 use super::input::{self, Round};
 use super::outcome::Refusal;
@@ -13,15 +9,13 @@ use super::subject::Subject;
 use super::{Client, Gateway, Outcome, Stop};
 use crate::config::Approvers;
 use crate::guard::GUARD_METRICS;
-use crate::guard::approvals::{Approvals, HeldCall, Need, Opened, REQUESTS, Request};
-use crate::mcp::{Json, Method, Notification, Object};
+use crate::guard::approvals::{Approvals, HeldCall};
+use crate::mcp::{Json, Object};
 use crate::policy::{Rule, check_unambiguous};
 use crate::upstream::{Call, Events};
 
 /// Nobody can be asked to read more than this.
 const LARGEST_ARGUMENTS: usize = 256 << 10;
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
-const RETRY: Duration = Duration::from_secs(30);
 
 /// A call that rules hold, and what it has to show for itself so far.
 pub(super) struct Hold {
@@ -101,6 +95,7 @@ impl Gateway {
         if asks_caller {
             hold.check_askable(client)?;
         }
+        let _seat = self.waiting.seat(&hold.call.user).ok_or_else(|| hold.no_room())?;
         record.notes().wait.begin();
         let agreed = async {
             if let Some(request) = self.await_groups(hold, events, record).await? {
@@ -127,7 +122,7 @@ impl Gateway {
             (Approvals(&self.database), hold.state.as_deref().unwrap_or_default());
         let away = |_| Stop::store_away();
         if hold.is_later_round {
-            let is_unused = approvals.spend_round(state).await.map_err(away)?;
+            let is_unused = approvals.spend_round(&hold.call, state).await.map_err(away)?;
             return if is_unused { Ok(()) } else { Err(input::bad_state()) };
         }
         let lifetime = self.host.bounds.input_timeout.0;
@@ -146,82 +141,14 @@ impl Gateway {
     }
 
     /// If the upstream has questions, the approved call may come back once with the answers.
-    pub(super) async fn allow_next_round(&self, outcome: &Outcome) {
+    pub(super) async fn allow_next_round(&self, hold: &Hold, outcome: &Outcome) {
         let asking = outcome.as_ref().ok().filter(|it| it.says("resultType", "input_required"));
         let Some(state) = asking.and_then(|result| result.str("requestState")) else { return };
         let lifetime = self.host.bounds.input_timeout.0;
-        if let Err(error) = Approvals(&self.database).allow_round(&state, lifetime).await {
+        if let Err(error) =
+            Approvals(&self.database).allow_round(&hold.call, &state, lifetime).await
+        {
             tracing::warn!("the next round of an approved call will be refused: {error:#}");
-        }
-    }
-
-    /// The approved request, if any rule names a group.
-    async fn await_groups(
-        &self,
-        hold: &Hold,
-        events: &Events,
-        record: &mut Record<'_>,
-    ) -> Result<Option<Request>, Stop> {
-        let needs = hold.needs();
-        if needs.is_empty() {
-            return Ok(None);
-        }
-        let mut changes = self.database.changes(&REQUESTS);
-        let mut request = self.request_approval(hold, needs).await?;
-        record.notes().approval = Some(request.id.clone());
-
-        let (began, key) = (Instant::now(), hold.call.key());
-        let (deadline, mut told) = (began + self.config.guard.approvals.wait.0, 0);
-        while request.is_waiting() {
-            if Instant::now() >= deadline {
-                return Err(hold.pending(&request));
-            }
-            if Instant::now() >= began + PROGRESS_INTERVAL * told {
-                events.send(progress(told, &request)).await;
-                told += 1;
-            }
-            timeout_at(deadline.min(began + PROGRESS_INTERVAL * told), changes.next()).await.ok();
-            let stored = self.database.get(&REQUESTS, &key).await;
-            let stored = stored.map_err(|_| Stop::store_away())?;
-            request = stored.filter(|it| it.id == request.id).ok_or_else(|| hold.gone())?;
-        }
-        let Some(denial) = &request.denial else { return Ok(Some(request)) };
-        let reason = denial.reason.as_deref().unwrap_or("no reason given");
-        let sentence = format!(
-            "Approval was denied ({reason}), so the request did not run. Do not repeat it."
-        );
-        Err(refuse(&hold.rules, "approval_denied", sentence))
-    }
-
-    async fn request_approval(&self, hold: &Hold, needs: Vec<Need>) -> Result<Request, Stop> {
-        let lifetime = self.config.guard.approvals.expire.0;
-        let (gateway, call) = (self.clone(), hold.call.clone());
-        // A client that hangs up must not come between a request and its announcement.
-        let (send, opened) = tokio::sync::oneshot::channel();
-        self.host.spawn(async move {
-            let opened =
-                Approvals(&gateway.database).open(&call, needs, &gateway.sealer, lifetime).await;
-            let new =
-                if let Ok(Opened::New(request)) = &opened { Some(request.clone()) } else { None };
-            if let Some(Request { id, user, target, needs, .. }) = &new {
-                let rules: Vec<_> = needs.iter().map(|need| &need.rule).collect();
-                let details = json!({"id": id, "user": user, "target": target, "rules": rules});
-                gateway.audit.event("approval_requested", details);
-                GUARD_METRICS.approval("asked_group");
-            }
-            send.send(opened).ok();
-            if let Some((webhook, request)) = gateway.webhook.as_ref().zip(new) {
-                webhook.announce(&request, &gateway.audit).await;
-            }
-        });
-        match opened.await.map_err(anyhow::Error::from).flatten() {
-            Ok(Opened::New(request) | Opened::Known(request)) => Ok(request),
-            Ok(Opened::NoRoom) => {
-                let sentence = "This request needs approval, and too many are open already. It did not run; \
-                                try again once some have been used or have expired.";
-                Err(refuse(&hold.rules, "too_many_approvals", sentence))
-            }
-            Err(_) => Err(Stop::store_away()),
         }
     }
 }
@@ -236,30 +163,13 @@ impl Hold {
             .collect()
     }
 
-    fn needs(&self) -> Vec<Need> {
-        let need = |rule: &Arc<Rule>| {
-            let Some(Approvers::Groups(groups)) = &rule.approvers else { return None };
-            Some(Need { rule: rule.name.to_string(), groups: groups.clone(), approved_by: None })
-        };
-        self.rules.iter().filter_map(need).collect()
+    pub fn no_room(&self) -> Stop {
+        let sentence = "This request needs approval, and too many are open already. It did not run; \
+                        try again once some have been used or have expired.";
+        refuse(&self.rules, "too_many_approvals", sentence)
     }
 
-    fn pending(&self, request: &Request) -> Stop {
-        let sentence = format!(
-            "Approval is pending (id {}), so the request has not run.{} Once it is approved, repeat the \
-             same call with exactly the same arguments; repeating it sooner does no harm.",
-            request.id,
-            self.advice(),
-        );
-        let rule = request.needs.iter().find(|need| need.approved_by.is_none());
-        Stop::Refused(Refusal {
-            rule: rule.map(|need| need.rule.as_str().into()),
-            retry_after: Some(RETRY),
-            ..Refusal::new("approval_pending", sentence)
-        })
-    }
-
-    fn gone(&self) -> Stop {
+    pub fn gone(&self) -> Stop {
         let sentence = "The approval has expired, or another call has used it. This request did not run; \
                         repeating it asks for a new approval.";
         refuse(&self.rules, "approval_expired", sentence)
@@ -273,11 +183,4 @@ pub(super) fn refuse(
 ) -> Stop {
     let rule = rules.first().map(|rule| rule.name.clone());
     Stop::Refused(Refusal { rule, ..Refusal::new(reason, sentence) })
-}
-
-/// Progress must rise, so it stays below the first step that the upstream is likely to report.
-fn progress(number: u32, request: &Request) -> Notification {
-    let message = format!("Waiting for approval (id {})", request.id);
-    let params = Object::default().with("progress", json!(f64::from(number) / 1e6));
-    Notification::new(Method::Progress, params.with("message", message.as_str()))
 }

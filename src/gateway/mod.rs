@@ -19,6 +19,7 @@ mod outcome;
 mod parking;
 mod parking_peers;
 mod path;
+mod petition;
 mod pins;
 mod record;
 mod screen;
@@ -27,6 +28,7 @@ mod subject;
 mod switches;
 mod tasks;
 mod trace;
+mod waiting;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -62,6 +64,7 @@ pub struct Gateway {
     pub audit: Arc<Audit>,
     pub in_flight: Arc<in_flight::InFlight>,
     parking: Arc<parking::Parking>,
+    waiting: Arc<waiting::Waiting>,
     /// As they were last read.
     switches: Arc<Mutex<Switches>>,
 
@@ -138,6 +141,7 @@ impl Gateway {
             host: pool.host.clone(),
             sealer,
             in_flight: Arc::default(),
+            waiting: Arc::default(),
             parking: Arc::default(),
             switches: Arc::new(switches.into()),
             config_hash: audit.log().map(|log| log.hash_of(&config)),

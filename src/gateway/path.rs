@@ -78,8 +78,8 @@ impl Gateway {
             };
             record.wait.end();
             self.settle(permit, &outcome).await;
-            if hold.is_some() {
-                Box::pin(self.allow_next_round(&outcome)).await;
+            if let Some(hold) = &hold {
+                Box::pin(self.allow_next_round(hold, &outcome)).await;
             }
             let outcome = self.expose(client, &subject, &method, outcome);
             self.screen_outcome(entry, outcome, &mut record)

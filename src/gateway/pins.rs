@@ -1,5 +1,6 @@
 //! Refuses what a pin withholds, and follows `tollhouse pins` and the other replicas.
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -33,7 +34,7 @@ impl Gateway {
 
 pub(super) async fn follow(current: Current<Gateway>) {
     let Some(mut changes) = current.get().map(|it| it.database.changes(&LEDGERS)) else { return };
-    let (mut reviewed, mut is_stale, mut has_warned) = (std::sync::Weak::new(), true, false);
+    let (mut reviewed, mut is_stale, mut has_warned) = (Weak::new(), true, false);
     loop {
         let Some(gateway) = current.get() else { return };
         if gateway.config.guard.pins != PinMode::Off {
@@ -44,7 +45,7 @@ pub(super) async fn follow(current: Current<Gateway>) {
                 }
                 (is_stale, has_warned) = (read.is_err(), read.is_err());
             }
-            let catalog = std::sync::Arc::downgrade(&gateway.catalog);
+            let catalog = Arc::downgrade(&gateway.catalog);
             if !is_stale && (gateway.catalog.pins.take_backlog() || !reviewed.ptr_eq(&catalog)) {
                 gateway.catalog.review_all().await;
                 reviewed = catalog;

@@ -62,8 +62,10 @@ impl Gateway {
         let query = arguments.str("query").ok_or_else(|| {
             Stop::refused("invalid_arguments", "search_tools needs `query`, a string of keywords.")
         })?;
-        record.write().await?;
         let query = &query[..query.floor_char_boundary(LONGEST_QUERY)];
+        // No limit is charged for a search, so it must not be a way to fill the log.
+        record.with_arguments(Some(Object::default().with("query", query).into()));
+        record.write().await?;
         let limit = arguments.number("limit").unwrap_or(DEFAULT_MATCHES).clamp(1, MOST_MATCHES);
         let found = self.catalog.search(&client.viewer, query, limit as usize).await;
         GUARD_METRICS.searched(!found.is_empty());

@@ -36,7 +36,7 @@ pub(super) fn read_all(arguments: &Json) -> Result<Value, String> {
     Reader { fields: &[], words: &[], room: &Cell::new(VALUES_FOR_A_SCHEMA) }.read(arguments)
 }
 
-/// For arguments that a person is to approve, who must not read one thing and the upstream another.
+/// For JSON that a person is to approve, who must not read one thing and a program another.
 pub fn check_unambiguous(arguments: &Json) -> Result<(), String> {
     read_all(arguments).map(drop)
 }

@@ -40,6 +40,10 @@ impl HeldCall {
         self.user_prefix() + &self.digest
     }
 
+    pub(super) fn round_key(&self, state: &str) -> String {
+        sha256([&self.digest, state].concat().as_bytes())
+    }
+
     pub(super) fn user_prefix(&self) -> String {
         format!("{}/", &sha256(self.user.as_bytes())[..32])
     }

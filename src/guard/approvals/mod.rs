@@ -20,7 +20,7 @@ pub const REQUESTS: Table<Request> = Table::new("approvals");
 const ARGUMENTS: Table<String> = Table::new("approval_arguments");
 /// The digests of questions to a caller whose answer has been used.
 const ANSWERED: Table<bool> = Table::new("approval_answers");
-/// The digests of `requestState`s with which an approved call may go on, once.
+/// By [`HeldCall::round_key`]: the rounds with which an approved call may go on, once each.
 const ROUNDS: Table<bool> = Table::new("approval_rounds");
 
 const MOST_REQUESTS: u64 = 2000;
@@ -172,13 +172,18 @@ impl Approvals<'_> {
             .await
     }
 
-    pub async fn allow_round(&self, state: &str, lifetime: Duration) -> anyhow::Result<()> {
-        self.0.put(&ROUNDS, &sha256(state.as_bytes()), &true, Some(lifetime)).await
+    pub async fn allow_round(
+        &self,
+        call: &HeldCall,
+        state: &str,
+        lifetime: Duration,
+    ) -> anyhow::Result<()> {
+        self.0.put(&ROUNDS, &call.round_key(state), &true, Some(lifetime)).await
     }
 
     /// True once for each [`Self::allow_round`].
-    pub async fn spend_round(&self, state: &str) -> anyhow::Result<bool> {
-        Ok(self.0.take(&ROUNDS, &sha256(state.as_bytes())).await?.is_some())
+    pub async fn spend_round(&self, call: &HeldCall, state: &str) -> anyhow::Result<bool> {
+        Ok(self.0.take(&ROUNDS, &call.round_key(state)).await?.is_some())
     }
 }
 

@@ -36,6 +36,7 @@ pub struct Pins {
     /// Held from reading the store to updating `known`, so that an older reading never wins.
     turn: Mutex<()>,
     is_behind: AtomicBool,
+    has_warned: AtomicBool,
 }
 
 /// Where the ledger that a listing is compared with came from.
@@ -60,6 +61,7 @@ impl Pins {
             known: ArcSwap::default(),
             turn: Mutex::default(),
             is_behind: false.into(),
+            has_warned: false.into(),
         })
     }
 
@@ -79,9 +81,11 @@ impl Pins {
         if self.is_behind.load(Ordering::Relaxed) {
             return;
         }
-        if let Err(error) = self.settle(rules, upstream, listing).await {
+        let failure = self.settle(rules, upstream, listing).await.err();
+        self.is_behind.store(failure.is_some(), Ordering::Relaxed);
+        let has_warned = self.has_warned.swap(failure.is_some(), Ordering::Relaxed);
+        if let Some(error) = failure.filter(|_| !has_warned) {
             tracing::warn!("{upstream} cannot be compared with its pins yet: {error:#}");
-            self.is_behind.store(true, Ordering::Relaxed);
         }
     }
 

@@ -115,7 +115,7 @@ async fn a_mistake_in_a_rule_or_limit_is_found_at_load_with_its_line() {
         |keys: &str| format!("\nlimits:\n  - {{name: a, rate: 1/s}}\n  - {{name: b, {keys}}}");
     for (text, problem) in [
         (rule("name: a, effect: deny"), "used twice"),
-        (rule("name: b, effect: require_approval"), "unknown value"),
+        (rule("name: b, effect: permit"), "unknown value"),
         (rule("name: b, effect: allow, require_scopes: 'a b'"), "not a scope"),
         (deny("require_scopes: a"), "allow rule"),
         (deny("who: {groups: }"), "selects nothing"),

@@ -1,0 +1,213 @@
+//! Masking and blocking.
+
+use super::*;
+
+const MAIL: &str = "bob@example.com";
+const MASKED: &str = "[masked:email]";
+
+fn token() -> String {
+    format!("ghp_{}", "Q".repeat(36))
+}
+
+fn masking(masks: Value) -> Value {
+    json!({"guard": {"mask": masks}})
+}
+
+/// `reply` gets its result as an argument, which must reach it whole.
+fn results(mask: Value) -> Value {
+    masking(json!([merged(json!({"only": "results"}), mask)]))
+}
+
+#[tokio::test]
+async fn arguments_are_masked_before_rules_the_log_and_the_upstream_read_them() {
+    let own = json!({"name": "staff", "patterns": "EMP-[0-9]{4}", "fields": ["tax_id"]});
+    let rule =
+        json!({"name": "raw", "effect": "deny", "when": "args.?to.orValue('').contains('@')"});
+    let config = merged(masking(json!(["secrets", "pii", own])), rules(json!([rule])));
+    let upstream = Upstream::start(Modern, Http);
+    let gateway = start(&upstream, config).await;
+    let sent = json!({"to": MAIL, "key": token(), "rows": [{"TaxId": 7, "who": "EMP-1234"}]});
+    let rows = json!([{"TaxId": "[masked:staff]", "who": "[masked:staff]"}]);
+    let expected = json!({"to": MASKED, "key": "[masked:github-token]", "rows": rows});
+    for era in ERAS {
+        let request = alice(&gateway, era).await.tool("up__echo", sent.clone());
+        let request = request.replace("ghp_", r"\u0067hp\u005f").replace("@", r"\u0040");
+        assert_eq!(said(&request.send().await.result()), "echo");
+        assert_eq!(upstream.last("tools/call").params()["arguments"], expected);
+    }
+    let finds = json!({"email": 1, "github-token": 1, "staff": 2});
+    assert_eq!(recorded(&gateway, "masked_arguments", finds).await[0]["arguments"], expected);
+    counted(&gateway, r#"mask_finds_total{direction="arguments"} 8"#).await;
+
+    let params = json!({"name": "up__greet", "arguments": {"who": MAIL}});
+    user(&gateway, "alice").request("prompts/get", params).await;
+    assert_eq!(upstream.last("prompts/get").params()["arguments"]["who"], MASKED);
+}
+
+#[tokio::test]
+async fn a_result_is_masked_in_text_json_text_and_structure_and_its_shape_and_binary_stay() {
+    let config = results(
+        json!({"name": "own", "detect": ["pii", "secrets"], "fields": ["text", "type", "data"]}),
+    );
+    let gateway = start(&Upstream::start(Modern, Http), config).await;
+    let binary = format!("AIza{}", "Q".repeat(36));
+    let result = |mail: &str, card: Value, field: &str| {
+        let inner = json!({"note": format!("😀\n{mail}"), "type": field}).to_string();
+        json!({
+            "content": [
+                {"type": "text", "text": format!("ask {mail}.")},
+                {"type": "text", "text": inner},
+                {"type": "image", "mimeType": "image/png", "data": binary},
+                {"type": "resource", "resource": {"uri": "https://example.com/a", "blob": binary}},
+            ],
+            "structuredContent": {"people": [{"mail": mail, "card": card, "type": field}]},
+        })
+    };
+    let expected = result(MASKED, json!("[masked:card]"), "[masked:own]");
+    for era in ERAS {
+        let sent = json!({"result": result(MAIL, json!(4111111111111111_u64), "gold")});
+        let got = alice(&gateway, era).await.call("up__reply", sent).await;
+        assert_eq!(got["content"], expected["content"]);
+        assert_eq!(got["structuredContent"], expected["structuredContent"]);
+    }
+    recorded(&gateway, "masked_results", json!({"card": 1, "email": 3, "own": 2})).await;
+}
+
+#[tokio::test]
+async fn progress_logs_questions_and_escaped_results_are_masked_in_every_pairing() {
+    pairings(
+        |_, _, by| by != Https,
+        async |pairing| {
+            let (_gateway, mut client) =
+                pairing.start_with(results(json!({"detect": "pii"}))).await;
+            client.set_log_level("debug").await;
+            let (mut exchange, call) =
+                (client.begin("up__manual"), pairing.upstream.next_call().await);
+            call.progress(1, MAIL);
+            assert_eq!(exchange.expect("notifications/progress").await["message"], MASKED);
+            call.log("info", MAIL);
+            call.reply_verbatim(
+                r#"{"content":[{"type":"text","text":"\ud83d\ude00 b\u006fb\u0040example.com"}]}"#,
+            );
+            assert_eq!(exchange.expect("notifications/message").await["data"], MASKED);
+            assert_eq!(said(&exchange.finish().await.result()), format!("😀 {MASKED}"));
+
+            let params = json!({"name": "up__ask", "arguments": form(MAIL)});
+            let talk = client.converse("tools/call", params, |_| filled("x")).await;
+            assert_eq!(talk.questions[0]["params"], form(MASKED)["params"]);
+            assert_eq!(talk.response["result"]["answer"], filled("x"));
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn resources_prompts_completions_and_errors_are_masked() {
+    let gateway = start(&Upstream::start(Modern, Http), results(json!({"detect": "pii"}))).await;
+    let error = json!({"code": -32000, "message": MAIL, "data": {"user": MAIL}});
+    let argument = json!({"name": "who", "value": format!("{MAIL} ")});
+    for era in ERAS {
+        let client = alice(&gateway, era).await;
+        for (method, params) in [
+            ("resources/read", json!({"uri": format!("up+db://rows/{MAIL}")})),
+            ("prompts/get", json!({"name": "up__greet", "arguments": {"who": MAIL}})),
+            (
+                "completion/complete",
+                json!({"ref": {"type": "ref/prompt", "name": "up__greet"}, "argument": argument}),
+            ),
+            ("tools/call", json!({"name": "up__reply", "arguments": {"error": error}})),
+        ] {
+            let text = client.rpc(method, params).send().await.text;
+            assert!(text.contains(MASKED) && !text.contains(MAIL), "{text}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_result_of_a_task_is_masked_whoever_polls_for_it() {
+    const TASKS: &str = "io.modelcontextprotocol/tasks";
+    let upstream = Upstream::start(Modern, Http);
+    let time = "2026-01-01T00:00:00Z";
+    let task =
+        json!({"taskId": "t", "createdAt": time, "lastUpdatedAt": time, "pollIntervalMs": 1});
+    let done = json!({"status": "completed", "statusMessage": MAIL, "result": text(MAIL)});
+    let (started, done) = (
+        merged(task.clone(), json!({"resultType": "task", "status": "working"})),
+        merged(task, done),
+    );
+    upstream.script().capabilities["extensions"] = json!({TASKS: {}});
+    upstream.script().on("echo", move |call| call.reply(started.clone()));
+    upstream.script().on("tasks/get", move |call| call.reply(done.clone()));
+    let gateway =
+        start(&upstream, results(json!({"name": "years", "detect": "pii", "patterns": "[0-9]+"})))
+            .await;
+
+    assert_eq!(alice(&gateway, Legacy).await.say("up__echo").await, MASKED);
+    let client = user(&gateway, "alice").declaring(json!({"extensions": {TASKS: {}}}));
+    let id = client.call("up__echo", json!({})).await["taskId"].take();
+    let state = client.request("tasks/get", json!({"taskId": id})).await;
+    assert_eq!((said(&state["result"]), &state["statusMessage"]), (MASKED, &json!(MASKED)));
+    assert_eq!((&state["createdAt"], &state["taskId"]), (&json!(time), &id));
+}
+
+#[tokio::test]
+async fn a_log_message_between_a_sessions_calls_is_masked() {
+    let upstream = Upstream::start(Legacy, Http);
+    let gateway = start(&upstream, masking(json!("pii"))).await;
+    let client = alice(&gateway, Legacy).await;
+    let mut stream = client.listen(&[]).await;
+    echo(&client).await;
+    let peer = upstream.last("tools/call").peer.unwrap();
+    peer.notify("notifications/message", json!({"level": "error", "data": MAIL}));
+    assert_eq!(stream.expect("notifications/message").await["data"], MASKED);
+}
+
+#[tokio::test]
+async fn a_blocking_mask_stops_the_call_or_withholds_what_came_back() {
+    let upstream = Upstream::start(Modern, Http);
+    let hidden = json!({"name": "hidden", "effect": "deny", "tools": "up/ask"});
+    let config =
+        merged(masking(json!([{"detect": "secrets", "action": "block"}])), rules(json!([hidden])));
+    let gateway = start(&upstream, config).await;
+    for era in ERAS {
+        let (client, before) = (alice(&gateway, era).await, calls(&upstream));
+        assert_eq!(attempt(&client, "up__echo", json!({"a": token()})).await, "arguments_blocked");
+        assert_eq!(client.tool("up__ask", json!({"a": token()})).send().await.failure().1, -32602);
+        assert_eq!(calls(&upstream), before);
+
+        let (exchange, call) = (client.begin("up__manual"), upstream.next_call().await);
+        call.progress(1, &token());
+        call.reply(text(&token()));
+        let reply = exchange.finish().await;
+        assert_eq!(refusal(&reply.result()), "result_blocked");
+        assert!(reply.earlier.is_empty() && !reply.text.contains("QQQ"));
+    }
+}
+
+#[tokio::test]
+async fn a_mask_applies_to_its_targets_and_follows_a_reload() {
+    let gateway = start(
+        &Upstream::start(Modern, Http),
+        masking(json!([{"detect": "pii", "targets": "up/reply"}])),
+    )
+    .await;
+    let client = user(&gateway, "alice");
+    let echoed = async || {
+        client.call("up__echo", json!({"a": MAIL, "password": "x"})).await["echoed"].take()
+    };
+    assert_eq!(echoed().await, json!({"a": MAIL, "password": "x"}));
+    assert_eq!(said(&client.call("up__reply", json!({"result": text(MAIL)})).await), MASKED);
+    gateway.reconfigure(|config| config["guard"]["mask"] = json!(["pii", "passwords"])).await;
+    assert_eq!(echoed().await, json!({"a": MASKED, "password": "[masked:password]"}));
+}
+
+#[tokio::test]
+async fn a_masked_argument_that_is_mirrored_in_a_header_is_masked_there_too() {
+    let upstream = Upstream::start(Modern, Http);
+    upstream.script().tools[1]["inputSchema"]["properties"] =
+        json!({"to": {"type": "string", "x-mcp-header": "To"}});
+    let gateway = start(&upstream, masking(json!("pii"))).await;
+    let request = user(&gateway, "alice").tool("up__echo", json!({"to": MAIL}));
+    assert_eq!(said(&request.header("mcp-param-to", MAIL).send().await.result()), "echo");
+    assert_eq!(upstream.last("tools/call").header("mcp-param-to"), Some(MASKED));
+}
