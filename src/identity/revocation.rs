@@ -3,29 +3,29 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::SetOnce;
 
 use super::credential::Basis;
 use super::{Caller, Credential, Time};
 
 /// The taking back of a caller's credential. The default one never happens.
 #[derive(Clone, Debug, Default)]
-pub struct Revocation(Option<CancellationToken>);
+pub struct Revocation(Option<Arc<SetOnce<()>>>);
 
 impl Revocation {
     pub(super) fn possible() -> Self {
-        Self(Some(CancellationToken::new()))
+        Self(Some(Arc::default()))
     }
 
     pub async fn happened(&self) {
         match &self.0 {
-            Some(token) => token.cancelled().await,
+            Some(taken_back) => *taken_back.wait().await,
             None => std::future::pending().await,
         }
     }
 
     pub fn has_happened(&self) -> bool {
-        self.0.as_ref().is_some_and(CancellationToken::is_cancelled)
+        self.0.as_ref().is_some_and(|taken_back| taken_back.initialized())
     }
 }
 
@@ -61,7 +61,7 @@ impl Admitted {
         let all = self.0.lock().clone();
         for Admission { caller, basis, issued } in all {
             if let Some(caller) = caller.upgrade().filter(|caller| !holds(caller, &basis, issued)) {
-                caller.revocation.0.iter().for_each(CancellationToken::cancel);
+                caller.revocation.0.iter().for_each(|taken_back| _ = taken_back.set(()));
             }
         }
     }
