@@ -131,6 +131,15 @@ mod tests {
     }
 
     #[test]
+    fn a_session_id_that_format_1_issued_opens() {
+        let sealer = sealer(&["the secret that the stored fixtures were made under"]);
+        let token = b"AXYR5f7Ii0Dm1BBJSxcumfOjKpCgxw1hzLhaB88dz_cFptb9lqmgnJ5SnEMpDU1qVtcKJXgBbR6IiKORs9dmsVNLHQk";
+        let issued = Duration::from_secs(1_798_211_918);
+        let content = sealer.open_at(issued, Purpose::Session, &[b"anonymous", b""], token);
+        assert!(content.unwrap().ends_with(b"\x07example"));
+    }
+
+    #[test]
     fn no_changed_or_cut_token_opens() {
         let sealer = sealer(&["one"]);
         let token = sealer.seal(Purpose::Task, &[], MINUTE, b"state").into_bytes();

@@ -17,4 +17,5 @@ mod oauth;
 mod operations;
 mod protocol;
 mod rules;
+mod stored;
 mod traces;
