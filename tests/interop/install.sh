@@ -78,6 +78,7 @@ install_python_packages() {
 install_conda_programs() {
   local folder=$programs/conda
   local pins=(
+    cargo-deny=0.19.0
     docker-compose=5.5.1
     etcd=3.4.16
     kubernetes-client=1.34.3
@@ -85,7 +86,7 @@ install_conda_programs() {
     kubernetes-server=1.34.3
     valkey-server=9.1.0
   )
-  local wanted=(docker-compose etcd helm kube-apiserver kubectl valkey-cli valkey-server)
+  local wanted=(cargo-deny docker-compose etcd helm kube-apiserver kubectl valkey-cli valkey-server)
   local stamp="$folder ${pins[*]} ${wanted[*]}"
   if [[ $stamp != "$(cat "$folder/installed" 2>/dev/null)" ]]; then
     need micromamba "to install Valkey, Helm, Compose and the Kubernetes API server"
