@@ -58,12 +58,19 @@ impl Database {
         configured: &[KeyDigest],
         now: i64,
     ) -> anyhow::Result<Arc<Credentials>> {
-        if let Some(last) = self.last_credentials.load_full().filter(|_| self.is_away()) {
-            return Ok(last);
+        match (self.read_credentials(configured, now).await, self.last_credentials.load_full()) {
+            (Ok(read), _) => {
+                let read = Arc::new(read);
+                self.last_credentials.store(Some(read.clone()));
+                Ok(read)
+            }
+            (Err(error), Some(last)) if self.is_shared() => {
+                // When it is back, that counts as a change, and they are read again.
+                self.hear(Err(error));
+                Ok(last)
+            }
+            (Err(error), _) => Err(error),
         }
-        let read = Arc::new(self.read_credentials(configured, now).await?);
-        self.last_credentials.store(Some(read.clone()));
-        Ok(read)
     }
 
     async fn read_credentials(

@@ -100,7 +100,7 @@ impl Database {
         Ok(revisions)
     }
 
-    fn hear(&self, answer: anyhow::Result<Revisions>) {
+    pub(super) fn hear(&self, answer: anyhow::Result<Revisions>) {
         self.news.send_if_modified(|news| match answer {
             Ok(revisions) => {
                 let is_back = news.trouble.take().is_some();
