@@ -1,47 +1,157 @@
-//! Load from wrk, in which every reply is checked.
+//! Load on one proxy, in which every reply is checked.
 
-use std::process::Command;
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use futures_util::future::try_join_all;
+use http_body_util::BodyExt;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
 
-use crate::proxies::Proxy;
+use crate::client::{Connection, Message, Response, User};
+use crate::rig::Proxy;
+use crate::setup::Setup;
 use crate::upstream::PROOF;
 
-const CONNECTIONS: u32 = 32;
+/// Requests in flight at once.
+const LANES: usize = 32;
+const LANES_ON_HTTP2: usize = 8;
+/// The end of a reply, in which the proof must be.
+const TAIL: usize = 2000;
+/// For what a proxy does after its last reply, such as writing the audit log.
+const AFTERMATH: Duration = Duration::from_millis(5);
 
-pub struct Request {
-    pub path: &'static str,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: String,
+pub struct Load<'a> {
+    proxy: &'a Proxy,
+    lanes: Vec<Connection>,
+    traffic: Traffic,
 }
 
-impl Request {
-    pub fn text(&self) -> String {
-        let Self { path, headers, body } = self;
-        let headers: String =
-            headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        format!(
-            "POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {}\r\n\r\n{body}",
-            body.len()
-        )
+#[derive(Clone, Copy, Default)]
+pub struct Round {
+    pub cpu_micros_each: f64,
+    pub per_second: f64,
+}
+
+/// An endless sequence of requests, which goes through the users and the messages.
+struct Traffic {
+    users: Vec<User>,
+    messages: Vec<Message>,
+    least_bytes: usize,
+    sent: Cell<usize>,
+}
+
+impl<'a> Load<'a> {
+    /// By its return, the proxy has served every user and every tool.
+    pub async fn start(proxy: &'a Proxy, setup: &Setup) -> anyhow::Result<Self> {
+        let (endpoint, Setup { era, ask, .. }) = (&proxy.endpoint, *setup);
+        let mut lanes: Vec<Connection> = Vec::new();
+        for lane in 0..LANES {
+            let shared = lanes.last().filter(|_| lane % LANES_ON_HTTP2 != 0);
+            lanes.push(match shared.and_then(Connection::shared) {
+                Some(shared) => shared,
+                None => endpoint.connect().await?,
+            });
+        }
+        let (mut users, mut tokens) = (Vec::new(), proxy.tokens.iter().cycle());
+        for _ in 0..setup.users {
+            users.push(endpoint.greet(&mut lanes[0], era, tokens.next()).await?);
+        }
+        let message = |tool: &String| endpoint.message(era, ask.method(), ask.params(tool));
+        let messages = proxy.tools.iter().map(message).collect::<Result<_, _>>()?;
+        let traffic = Traffic { users, messages, least_bytes: ask.least_bytes(), sent: 0.into() };
+        let mut load = Self { proxy, lanes, traffic };
+        load.run_while(|traffic| traffic.sent.get() < traffic.period()).await?;
+        Ok(load)
+    }
+
+    /// Each lane sends its next request as soon as it has a reply.
+    pub async fn flat_out(&mut self, length: Duration) -> anyhow::Result<Round> {
+        let (first, before) = (self.traffic.sent.get(), self.proxy.process.cpu_time()?);
+        let started = Instant::now();
+        self.run_while(|traffic| traffic.sent.get() == first || started.elapsed() < length).await?;
+        let (count, elapsed) = ((self.traffic.sent.get() - first) as f64, started.elapsed());
+        sleep(AFTERMATH).await;
+        let spent = self.proxy.process.cpu_time()?.since(&before);
+        Ok(Round {
+            cpu_micros_each: spent.as_secs_f64() * 1e6 / count,
+            per_second: count / elapsed.as_secs_f64(),
+        })
+    }
+
+    /// Each request's time from when it was due, so a stall counts against all that it delays.
+    pub async fn paced(&mut self, rate: u32, length: Duration) -> anyhow::Result<Vec<Duration>> {
+        let count = (length.as_secs_f64() * f64::from(rate)).ceil() as u32;
+        let (bells, queues): (Vec<_>, Vec<_>) =
+            (0..LANES).map(|_| mpsc::unbounded_channel()).unzip();
+        // Tokio's timers are only as fine as a millisecond.
+        std::thread::spawn(move || {
+            let started = Instant::now();
+            for (number, bell) in (1..=count).zip(bells.iter().cycle()) {
+                let due = started + Duration::from_secs(1) * number / rate;
+                std::thread::sleep(due.saturating_duration_since(Instant::now()));
+                bell.send(due).ok();
+            }
+        });
+        let (traffic, times) = (&self.traffic, RefCell::new(Vec::with_capacity(count as usize)));
+        let lanes = self.lanes.iter_mut().zip(queues).map(async |(lane, mut queue)| {
+            while let Some(due) = queue.recv().await {
+                traffic.send_next(lane).await?;
+                times.borrow_mut().push(due.elapsed());
+            }
+            anyhow::Ok(())
+        });
+        try_join_all(lanes).await?;
+        Ok(times.into_inner())
+    }
+
+    async fn run_while(&mut self, goes_on: impl Fn(&Traffic) -> bool) -> anyhow::Result<()> {
+        let traffic = &self.traffic;
+        let lanes = self.lanes.iter_mut().map(async |lane| {
+            while goes_on(traffic) {
+                traffic.send_next(lane).await?;
+            }
+            anyhow::Ok(())
+        });
+        try_join_all(lanes).await.map(drop)
     }
 }
 
-/// The proxy's CPU microseconds for each request.
-pub fn cost(proxy: &Proxy, requests: &[Request], seconds: u32) -> anyhow::Result<f64> {
-    let mut wrk = Command::new("wrk");
-    wrk.args(["-t1", &format!("-c{CONNECTIONS}"), &format!("-d{seconds}s"), "--timeout", "10s"]);
-    wrk.args(["-s", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/proxy/load.lua")]);
-    wrk.args([&format!("http://{}/", proxy.address), "--", PROOF]);
-    wrk.args(requests.iter().map(Request::text));
+impl Traffic {
+    fn period(&self) -> usize {
+        self.users.len().max(self.messages.len())
+    }
 
-    let before = proxy.cpu_time()?;
-    let output = wrk.output().context("cannot run wrk; install it")?;
-    let spent = proxy.cpu_time()? - before;
+    async fn send_next(&self, lane: &mut Connection) -> anyhow::Result<()> {
+        let number = self.sent.replace(self.sent.get() + 1);
+        let turn = number % self.period();
+        let user = &self.users[turn % self.users.len()];
+        let request = self.messages[turn % self.messages.len()].request(user, number + 1);
+        check(lane.send(request).await?, self.least_bytes).await
+    }
+}
 
-    let text = String::from_utf8_lossy(&output.stdout);
-    let counts = text.lines().find_map(|line| line.strip_prefix("counted ")?.split_once(' '));
-    let (good, bad) = counts.with_context(|| format!("wrk counted nothing:\n{text}"))?;
-    ensure!(bad == "0" && good != "0", "not every reply was a success:\n{text}");
-    Ok(spent.as_secs_f64() * 1e6 / good.parse::<f64>()?)
+/// Gives up on work that a proxy has left hanging.
+pub async fn patiently<T>(
+    patience: Duration,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    timeout(patience, work).await.with_context(|| format!("not done in {patience:.0?}"))?
+}
+
+async fn check(response: Response, least_bytes: usize) -> anyhow::Result<()> {
+    let (mut body, mut tail, mut length) = (response.into_body(), Vec::new(), 0);
+    while let Some(frame) = body.frame().await {
+        let data = frame?.into_data().unwrap_or_default();
+        length += data.len();
+        tail.extend_from_slice(&data[data.len().saturating_sub(TAIL)..]);
+        tail.drain(..tail.len().saturating_sub(TAIL));
+    }
+    ensure!(
+        length >= least_bytes && memchr::memmem::rfind(&tail, PROOF.as_bytes()).is_some(),
+        "a reply of {length} bytes is not the result; it ends: {}",
+        String::from_utf8_lossy(&tail[tail.len().saturating_sub(500)..])
+    );
+    Ok(())
 }

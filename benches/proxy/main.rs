@@ -1,84 +1,113 @@
-//! `cargo bench --bench proxy`: the gateway's CPU for each request, beside that of nginx as a
-//! blind keep-alive proxy. `docs/performance.md` has the method.
-//!
-//! Words after `--` pick workloads by name. The exit status is 1 if one misses its limit.
+//! `cargo bench --bench proxy`: what the gateway costs, beside nginx as a blind keep-alive proxy.
+//! `docs/performance.md` has the method.
 
+mod chart;
+mod client;
 mod load;
-mod proxies;
+mod measure;
+mod other;
+mod process;
+mod report;
+mod rig;
+mod rows;
+mod setup;
+mod streams;
 mod upstream;
 mod users;
-mod workloads;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use anyhow::ensure;
+use clap::Parser;
 
-use crate::load::Request;
-use crate::proxies::Proxy;
+use crate::other::Other;
+use crate::process::Cores;
+use crate::report::Report;
+use crate::rig::Rig;
 
-const ROUNDS: usize = 5;
-const SECONDS: u32 = 3;
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Measures the gateway beside nginx. The exit status is 1 if a row fails or misses its limit.
+#[derive(Parser)]
+struct Options {
+    /// Run only the rows that have all of these in their name.
+    words: Vec<String>,
+    /// Print the names of those rows, and run none.
+    #[arg(long)]
+    list: bool,
+    /// The gateway to measure.
+    #[arg(long, env = "TOLLHOUSE_BIN", default_value = env!("CARGO_BIN_EXE_tollhouse"))]
+    binary: PathBuf,
+    /// How many turns each side gets.
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    rounds: u32,
+    /// The length of a turn.
+    #[arg(long, default_value = "250ms", value_parser = humantime::parse_duration)]
+    round: Duration,
+    /// Write the results as a Markdown table.
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Draw the CPU ratios to nginx as an SVG.
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    #[command(flatten)]
+    other: other::Options,
+    /// Cargo passes it.
+    #[arg(long, hide = true)]
+    bench: bool,
+    /// Be the stdio upstream.
+    #[arg(long, hide = true)]
+    stdio: bool,
+}
 
 fn main() -> anyhow::Result<ExitCode> {
+    let options = Options::parse();
+    if options.stdio {
+        return upstream::serve_stdio().map(|()| ExitCode::SUCCESS);
+    }
     // `cargo test --benches` runs this too, on a debug build that says nothing about speed.
-    ensure!(std::env::args().any(|word| word == "--bench"), "run it with `cargo bench`");
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let mut workloads = workloads::all();
-    workloads.retain(|workload| words.iter().all(|word| workload.name.contains(word)));
-    ensure!(!workloads.is_empty(), "no workload has these words in its name");
-
-    let core = reserve_a_core()?;
-    let upstream = upstream::start()?;
-    println!(
-        "{:<34} {:>9} {:>13} {:>7} {:>7}",
-        "workload", "nginx µs", "tollhouse µs", "ratio", "limit"
-    );
-    let mut is_within_limits = true;
-    for workload in &workloads {
-        let folder = tempfile::tempdir()?;
-        let nginx = Proxy::nginx(folder.path(), core, upstream)?;
-        let mut config = workload.config(upstream);
-        let tokens = match workload.rules {
-            Some(rules) => users::sign_in(folder.path(), &mut config, rules)?,
-            None => Vec::new(),
-        };
-        let gateway = Proxy::gateway(folder.path(), core, &config)?;
-        let [direct, through] = workload.requests(&gateway, &tokens)?;
-        let [nginx, gateway, ratio] = compare((&nginx, &direct), (&gateway, &through))?;
-        let limit = workload.limit.map_or("-".into(), |limit| limit.to_string());
-        println!("{:<34} {nginx:>9.1} {gateway:>13.1} {ratio:>7.2} {limit:>7}", workload.name);
-        is_within_limits &= workload.limit.is_none_or(|limit| ratio <= limit);
-    }
-    Ok(if is_within_limits { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    ensure!(options.bench, "run it with `cargo bench`");
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(options))
 }
 
-/// The medians of nginx's microseconds, the gateway's, and their ratio. The two take turns, so
-/// that a busy moment of the machine falls on both.
-fn compare(
-    (nginx, direct): (&Proxy, &[Request]),
-    (gateway, through): (&Proxy, &[Request]),
-) -> anyhow::Result<[f64; 3]> {
-    load::cost(nginx, direct, 1)?;
-    load::cost(gateway, through, 1)?;
-    let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
-        let (nginx, gateway) =
-            (load::cost(nginx, direct, SECONDS)?, load::cost(gateway, through, SECONDS)?);
-        rounds.push([nginx, gateway, gateway / nginx]);
+async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let mut rows = rows::all();
+    rows.retain(|row| options.words.iter().all(|word| row.name.contains(word)));
+    ensure!(!rows.is_empty(), "no row has these words in its name; see --list");
+    if options.list {
+        rows.iter().for_each(|row| println!("{}", row.name));
+        return Ok(ExitCode::SUCCESS);
     }
-    Ok(std::array::from_fn(|column| {
-        rounds.sort_by(|a, b| a[column].total_cmp(&b[column]));
-        rounds[ROUNDS / 2][column]
-    }))
-}
 
-/// Moves this process, and so the upstream and wrk, off one core, and returns that core.
-fn reserve_a_core() -> anyhow::Result<usize> {
-    let mut cores = sched_getaffinity(None)?;
-    ensure!(cores.count() > 1, "the benchmark needs two cores");
-    let core = (0..CpuSet::MAX_CPU).find(|core| cores.is_set(*core)).context("no core is set")?;
-    cores.unset(core);
-    sched_setaffinity(None, &cores)?;
-    Ok(core)
+    let cores = Cores::reserve()?;
+    let rig = Rig {
+        open_files: process::raise_file_limit()?,
+        upstream: upstream::start(options.other.upstream_port.unwrap_or(0))?,
+        other: Other::find(&options.other, &cores).await?,
+        binary: std::path::absolute(&options.binary)?,
+        rounds: options.rounds,
+        round: options.round,
+        cores,
+    };
+    if let Some(other) = &rig.other {
+        rows.retain(|row| other.can_run(row));
+        ensure!(!rows.is_empty(), "none of these rows suits that gateway's upstreams");
+        rows.iter_mut().for_each(|row| row.limit = None);
+    }
+
+    let mut report = Report::start(if rig.other.is_some() { "Gateway" } else { "Tollhouse" });
+    for row in &rows {
+        let started = Instant::now();
+        report.add(row, measure::row(&rig, row).await, started.elapsed());
+    }
+    if let Some(path) = &options.markdown {
+        std::fs::write(path, report.markdown())?;
+    }
+    if let Some(path) = &options.chart {
+        std::fs::write(path, chart::draw(&report))?;
+    }
+    Ok(if report.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,11 +1,14 @@
-//! A fast MCP server with ready-made results. It is legacy at `/legacy`, and modern elsewhere.
+//! A fast MCP server with ready-made results. It is legacy at `/legacy`, and modern elsewhere and
+//! on stdio.
 
 use std::convert::Infallible;
+use std::io::{self, BufRead, BufWriter, Write};
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::future::Either;
+use futures_util::stream::{self, Chain, Empty, Iter, Pending, StreamExt};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -16,16 +19,20 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-/// The last thing in each result that a workload asks for.
+/// The last thing in each result that a row asks for.
 pub const PROOF: &str = "end-of-the-result";
-pub const TOOLS_EACH: usize = 100;
+const TOOLS_EACH: usize = 100;
+
+const INITIALIZED: &str = r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{"listChanged":true}},"serverInfo":{"name":"bench","version":"1.0.0"}}"#;
+const DISCOVERED: &str = r#"{"resultType":"complete","supportedVersions":["2026-07-28"],"capabilities":{"tools":{"listChanged":true}}}"#;
 
 static SMALL: LazyLock<Bytes> = LazyLock::new(|| text_result(0));
 static LARGE: LazyLock<Bytes> = LazyLock::new(|| text_result(256 << 10));
 static LIST: LazyLock<Bytes> = LazyLock::new(|| list_result(TOOLS_EACH));
 static MERGED_LIST: LazyLock<Bytes> = LazyLock::new(|| list_result(10 * TOOLS_EACH));
 
-type Body = StreamBody<stream::Iter<std::vec::IntoIter<Result<Frame<Bytes>, Infallible>>>>;
+type Part = Result<Frame<Bytes>, Infallible>;
+type Body = StreamBody<Chain<Iter<std::vec::IntoIter<Part>>, Either<Empty<Part>, Pending<Part>>>>;
 
 #[derive(Deserialize)]
 struct Message<'a> {
@@ -37,13 +44,36 @@ struct Message<'a> {
 
 #[derive(Default, Deserialize)]
 struct Params<'a> {
-    name: Option<&'a str>,
+    #[serde(default, borrow)]
+    arguments: Arguments<'a>,
 }
 
-pub fn start() -> anyhow::Result<SocketAddr> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+#[derive(Default, Deserialize)]
+struct Arguments<'a> {
+    /// How a call wants to be answered.
+    argument_1: Option<&'a str>,
+}
+
+/// A message is in parts, so that a result is never copied.
+enum Answer {
+    Json(Vec<Bytes>),
+    /// A stream of one message.
+    Event(Vec<Bytes>),
+    /// A stream that stays open after one message.
+    Listening(Vec<Bytes>),
+    Status(u16),
+}
+
+/// With port 0, it picks a free one.
+pub fn start(port: u16) -> anyhow::Result<SocketAddr> {
+    let listener = std::net::TcpListener::bind(("127.0.0.1", port))?;
+    listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let listener = {
+        let _inside = runtime.enter();
+        tokio::net::TcpListener::from_std(listener)?
+    };
     std::thread::spawn(move || {
         runtime.block_on(async {
             while let Ok((stream, _)) = listener.accept().await {
@@ -57,37 +87,88 @@ pub fn start() -> anyhow::Result<SocketAddr> {
     Ok(address)
 }
 
-async fn serve(request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
-    let (head, body) = request.into_parts();
-    if head.method != Method::POST {
-        return respond(405, Vec::new());
-    }
-    let body = body.collect().await?.to_bytes();
-    let message: Message = serde_json::from_slice(&body)?;
-    let Some(id) = message.id else { return respond(202, Vec::new()) };
-    let result = match (message.method, head.uri.path()) {
-        ("tools/call", _) if message.params.name == Some("tool_1") => LARGE.clone(),
-        ("tools/call", _) => SMALL.clone(),
-        ("tools/list", "/merged") => MERGED_LIST.clone(),
-        ("tools/list", _) => LIST.clone(),
-        ("initialize", _) => {
-            r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}"#.into()
+pub fn serve_stdio() -> anyhow::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    for line in io::stdin().lock().lines() {
+        let answer = serde_json::from_str::<Message>(&line?)?.answer("");
+        if let Answer::Json(parts) | Answer::Event(parts) | Answer::Listening(parts) = answer {
+            parts.iter().try_for_each(|part| out.write_all(part))?;
+            out.write_all(b"\n")?;
+            out.flush()?;
         }
-        ("ping", _) => "{}".into(),
-        (_, "/legacy") => return respond(400, Vec::new()),
-        _ => r#"{"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}"#.into(),
-    };
-    respond(
-        200,
-        vec![format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#).into(), result, "}".into()],
-    )
+    }
+    Ok(())
 }
 
-fn respond(status: u16, parts: Vec<Bytes>) -> anyhow::Result<Response<Body>> {
-    let length: usize = parts.iter().map(Bytes::len).sum();
+async fn serve(request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
+    let (head, body) = request.into_parts();
+    let (path, mut response) = (head.uri.path(), Response::builder());
+    let answer = match head.method {
+        Method::POST => {
+            let body = body.collect().await?.to_bytes();
+            let message: Message = serde_json::from_slice(&body)?;
+            if message.method == "initialize" {
+                response = response.header("mcp-session-id", format!("{:x}", fastrand::u128(..)));
+            }
+            message.answer(path)
+        }
+        Method::GET if path == "/legacy" => Answer::Listening(Vec::new()),
+        _ => Answer::Status(405),
+    };
+    let (ends, stays) = (Either::Left(stream::empty()), Either::Right(stream::pending()));
+    let (response, parts, then) = match answer {
+        Answer::Json(parts) => {
+            let length: usize = parts.iter().map(Bytes::len).sum();
+            let response = response.header("content-type", "application/json");
+            (response.header("content-length", length), parts, ends)
+        }
+        Answer::Event(parts) => (streaming(response), vec![event(&parts)], ends),
+        Answer::Listening(parts) => (streaming(response), vec![event(&parts)], stays),
+        Answer::Status(code) => (response.status(code).header("content-length", 0), vec![], ends),
+    };
     let frames: Vec<_> = parts.into_iter().map(|part| Ok(Frame::data(part))).collect();
-    let head = Response::builder().status(status).header("content-type", "application/json");
-    Ok(head.header("content-length", length).body(StreamBody::new(stream::iter(frames)))?)
+    Ok(response.body(StreamBody::new(stream::iter(frames).chain(then)))?)
+}
+
+impl Message<'_> {
+    fn answer(&self, path: &str) -> Answer {
+        let Some(id) = self.id else { return Answer::Status(202) };
+        let reply = |result: Bytes| {
+            vec![format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#).into(), result, "}".into()]
+        };
+        Answer::Json(reply(match (self.method, self.params.arguments.argument_1) {
+            ("tools/call", Some("streamed")) => return Answer::Event(reply(SMALL.clone())),
+            ("tools/call", Some("large")) => LARGE.clone(),
+            ("tools/call", _) => SMALL.clone(),
+            ("tools/list", _) if path == "/merged" => MERGED_LIST.clone(),
+            ("tools/list", _) => LIST.clone(),
+            ("initialize", _) => INITIALIZED.into(),
+            ("ping", _) => "{}".into(),
+            _ if path == "/legacy" => return Answer::Status(400),
+            ("server/discover", _) => DISCOVERED.into(),
+            ("subscriptions/listen", _) => return Answer::Listening(vec![acknowledgement(id)]),
+            _ => return Answer::Status(400),
+        }))
+    }
+}
+
+fn streaming(response: http::response::Builder) -> http::response::Builder {
+    response.header("content-type", "text/event-stream")
+}
+
+/// A comment, if there is no message.
+fn event(message: &[Bytes]) -> Bytes {
+    let start: &[u8] = if message.is_empty() { b":" } else { b"event: message\ndata: " };
+    [start, &message.concat(), b"\n\n"].concat().into()
+}
+
+fn acknowledgement(id: &RawValue) -> Bytes {
+    let params = json!({
+        "notifications": {"toolsListChanged": true},
+        "_meta": {"io.modelcontextprotocol/subscriptionId": id},
+    });
+    let method = "notifications/subscriptions/acknowledged";
+    json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string().into()
 }
 
 /// Text like a source file's, with quotes and line breaks to escape.
