@@ -35,7 +35,9 @@ pub use view::{List, Occasion, Profile, View, Viewer};
 
 use self::stock::{Slot, Stock};
 use crate::config::{CatalogConfig, Config};
+use crate::guard::Masks;
 use crate::guard::pins::{Pinned, Pins};
+use crate::mcp::{Era, Json};
 use crate::policy::Policy;
 use crate::store::switches::Switches;
 use crate::upstream::{Pool, Upstream};
@@ -51,6 +53,7 @@ pub struct Catalog {
     /// Without one, every caller may use everything.
     pub policy: Option<Policy>,
     pub pins: Arc<Pins>,
+    pub masks: Masks,
     pool: Arc<Pool>,
     stocks: Vec<Arc<Stock>>,
     has_personal: bool,
@@ -111,6 +114,7 @@ impl Catalog {
             config: config.catalog.clone(),
             policy: config.policy.as_ref().map(Policy::new),
             pins: pins.clone(),
+            masks: Masks::new(&config.guard),
             pool: pool.clone(),
             has_personal: stocks.iter().any(|stock| stock.upstream.is_personal),
             stocks,
@@ -137,6 +141,19 @@ impl Catalog {
     pub fn may_reach(&self, viewer: &Viewer, upstream: &Upstream) -> bool {
         viewer.profile.config.may_reach(&upstream.name)
             && self.policy.iter().all(|it| it.could_reach(&viewer.party.caller, &upstream.name))
+    }
+
+    /// An entry as clients get it. A masked result need not fit the tool's `outputSchema`, and a
+    /// client that checks would throw it away, so such a tool is served without one.
+    pub fn served(&self, entry: &Entry, era: Era) -> Json {
+        let definition = entry.definition(era);
+        let may_not_fit =
+            entry.has_output_schema && self.masks.may_rewrite_results(entry.as_target());
+        let Some(mut tool) = may_not_fit.then(|| definition.as_object()).flatten() else {
+            return definition.clone();
+        };
+        tool.remove("outputSchema");
+        tool.into()
     }
 
     pub fn disabled(&self, entry: &Entry) -> Option<String> {

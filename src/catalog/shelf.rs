@@ -51,6 +51,7 @@ pub struct Entry {
     pub definition_hash: Option<Box<str>>,
     pub upstream_version: Option<Arc<str>>,
     pub is_shortened: bool,
+    pub(super) has_output_schema: bool,
     pub mirrored: Option<Arc<[MirroredParam]>>,
     /// A 2025-11-25 tool that runs only as a task.
     pub needs_task: bool,
@@ -204,6 +205,7 @@ impl Shelf {
         }
         let legacy = (kind == Kind::Tool).then(|| compat::legacy_tool(&definition)).flatten();
         let annotations = definition.get("annotations").map_or(Json::EMPTY_OBJECT, Json::detached);
+        let has_output_schema = definition.has("outputSchema");
         let modern = Json::from(definition);
         Ok(Entry {
             exposed: exposed.name.as_str().into(),
@@ -212,6 +214,7 @@ impl Shelf {
             mirrored: (!mirrored.is_empty()).then(|| mirrored.into()),
             needs_task: needs_task && self.listing.server.revision.era() == Era::Legacy,
             apps,
+            has_output_schema,
             annotations,
             legacy: legacy.map_or_else(|| modern.clone(), Json::from),
             modern,
@@ -235,6 +238,7 @@ impl Entry {
             definition_hash: None,
             upstream_version: None,
             is_shortened: false,
+            has_output_schema: false,
             mirrored: None,
             needs_task: false,
             series: OnceLock::new(),

@@ -260,7 +260,8 @@ impl<'a> View<'a> {
             }));
         }
         let own = DEFINITIONS.iter().filter(|_| is_for_search);
-        let json = Json::array(own.chain(entries.iter().map(|entry| entry.definition(era))));
+        let served: Vec<_> = entries.iter().map(|entry| self.catalog.served(entry, era)).collect();
+        let json = Json::array(own.chain(&served));
         let mut hasher = DefaultHasher::new();
         json.hash(&mut hasher);
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 
-use super::hold::Hold;
+use super::marks::marking;
 use super::outcome::Refusal;
 use super::record::Record;
 use super::subject::Subject;
@@ -32,9 +32,11 @@ impl Gateway {
             if held.is_some() || judgement.is_hidden || !judgement.tests_marks() {
                 break judgement;
             }
+            let is_needed = judgement.guards.iter().any(|it| it.tests_marks() && it.is_enforced());
             drop(judgement);
             let read = Box::pin(marks::of(&self.database, &client.viewer.party.caller.id)).await;
-            held = Some(read.map_err(|_| Stop::store_away())?);
+            // A rule in shadow mode refuses nothing, not even for want of the store.
+            held = Some(read.ok().or((!is_needed).then(Vec::new)).ok_or_else(Stop::store_away)?);
         };
         held.into_iter().for_each(|held| record.notes().marked = held);
 
@@ -44,7 +46,10 @@ impl Gateway {
         if judgement.is_hidden {
             return Err(Stop::unknown(entry.kind, &subject.asked.as_str().unwrap_or_default()));
         }
-        let duties = std::mem::take(&mut verdict.duties);
+        let duties = match subject.task {
+            Some(_) => marking(judgement.guards),
+            None => std::mem::take(&mut verdict.duties),
+        };
         enforce(verdict)?;
         match arguments {
             Some(arguments) if policy.validates_arguments && *method == Method::CallTool => {
@@ -52,27 +57,6 @@ impl Gateway {
             }
             _ => Ok(duties),
         }
-    }
-
-    /// Marks the user and uses up the approvals, for a request that nothing else stops. The marks
-    /// are in the store before any data can come back.
-    pub(super) async fn discharge(
-        &self,
-        client: &Client,
-        duties: &[Arc<Rule>],
-        hold: Option<&Hold>,
-        record: &mut Record<'_>,
-    ) -> Result<(), Stop> {
-        if let Some(hold) = hold {
-            self.spend(hold).await?;
-        }
-        let labels: Vec<_> = duties.iter().filter_map(|rule| rule.mark.clone()).collect();
-        if !labels.is_empty() {
-            let set = marks::set(&self.database, &client.viewer.party.caller.id, &labels).await;
-            set.map_err(|_| Stop::store_away())?;
-            record.notes().marks_set = labels.into_iter().map(|(label, _)| label).collect();
-        }
-        Ok(())
     }
 
     /// Whether a subscription that was allowed once still is.

@@ -9,9 +9,9 @@ use super::subject::Subject;
 use super::{Client, Gateway, Outcome, Stop};
 use crate::config::Approvers;
 use crate::guard::GUARD_METRICS;
-use crate::guard::approvals::{Approvals, HeldCall};
+use crate::guard::approvals::{Approvals, Deadline, HeldCall, Request};
 use crate::mcp::{Json, Object};
-use crate::policy::{Rule, check_unambiguous};
+use crate::policy::{Rule, check_for_approval};
 use crate::upstream::{Call, Events};
 
 /// Nobody can be asked to read more than this.
@@ -25,8 +25,10 @@ pub(super) struct Hold {
     pub state: Option<String>,
     /// What the caller has said, if that state is of the gateway's own question.
     pub answer: Option<Object>,
-    /// The id of the request that others have approved.
-    approved: Option<String>,
+    /// The request that others have approved.
+    approved: Option<Request>,
+    /// Once the approval is spent: until when the call may go on with further rounds.
+    spent: Option<Deadline>,
     /// Whether it goes on with a call that an upstream has put questions about.
     is_later_round: bool,
 }
@@ -48,12 +50,14 @@ impl Gateway {
         if rules.is_empty() || !call.method.takes_input() && !call.method.is_extension() {
             return Ok(None);
         }
-        let arguments = arguments.cloned().unwrap_or(Json::EMPTY_OBJECT);
+        // A resource has no arguments but its URI, which may hold a password and so is sealed too.
+        let uri = || Object::default().with("uri", subject.entry.subject.clone()).into();
+        let arguments = arguments.cloned().unwrap_or_else(uri);
         if arguments.bytes().len() > LARGEST_ARGUMENTS {
             let sentence = "This request needs approval, and its arguments are over the 256 KiB that can be reviewed.";
             return Err(refuse(&rules, "approval_unavailable", sentence));
         }
-        check_unambiguous(&arguments).map_err(|why| {
+        check_for_approval(&arguments).map_err(|why| {
             let sentence = format!(
                 "The arguments cannot be shown for approval: {why}. The request did not run."
             );
@@ -66,6 +70,7 @@ impl Gateway {
             state: call.params.str("requestState").map(String::from),
             answer: None,
             approved: None,
+            spent: None,
             is_later_round: false,
         });
         self.take_answer(&mut hold, call);
@@ -100,8 +105,8 @@ impl Gateway {
         let agreed = async {
             if let Some(request) = self.await_groups(hold, events, record).await? {
                 record.notes().approved_by =
-                    request.needs.into_iter().filter_map(|it| it.approved_by).collect();
-                hold.approved = Some(request.id);
+                    request.needs.iter().filter_map(|it| it.approved_by.clone()).collect();
+                hold.approved = Some(request);
             }
             if asks_caller { self.ask_caller(client, hold, events).await } else { Ok(None) }
         };
@@ -110,46 +115,71 @@ impl Gateway {
         if asks_caller && matches!(question, Ok(None)) {
             record.notes().approved_by.push(hold.call.user.to_string());
         }
-        // People take their time, in which an operator may have stepped in.
-        self.check_switch(&subject.entry)?;
-        self.check_pin(subject)?;
+        self.check_again(client, subject)?;
         question
     }
 
     /// Uses up what was approved. It comes after the limits, so that they waste no approval.
-    pub(super) async fn spend(&self, hold: &Hold) -> Result<(), Stop> {
-        let (approvals, state) =
-            (Approvals(&self.database), hold.state.as_deref().unwrap_or_default());
-        let away = |_| Stop::store_away();
+    pub(super) async fn spend(&self, hold: &mut Hold) -> Result<(), Stop> {
+        let (approvals, away) = (Approvals(&self.database), |_| Stop::store_away());
+        let state = hold.state.as_deref().unwrap_or_default();
         if hold.is_later_round {
-            let is_unused = approvals.spend_round(&hold.call, state).await.map_err(away)?;
-            return if is_unused { Ok(()) } else { Err(input::bad_state()) };
+            let deadline = approvals.spend_round(&hold.call, state).await.map_err(away)?;
+            hold.spent = Some(deadline.ok_or_else(input::bad_state)?);
+            return Ok(());
         }
         let lifetime = self.host.bounds.input_timeout.0;
         if hold.answer.is_some() && !approvals.spend_answer(state, lifetime).await.map_err(away)? {
             return Err(input::bad_state());
         }
-        if let Some(id) = &hold.approved
-            && !approvals.spend(&hold.call, id).await.map_err(away)?
+        if let Some(request) = &hold.approved
+            && !approvals.spend(&hold.call, &request.id).await.map_err(away)?
         {
             return Err(hold.gone());
         }
-        if hold.answer.is_some() || hold.approved.is_some() || hold.state.is_none() {
+        if hold.answer.is_some() || hold.state.is_none() {
             GUARD_METRICS.approval("used");
         }
+        hold.spent = Some(Deadline::after(self.config.guard.approvals.expire.0));
         Ok(())
     }
 
-    /// If the upstream has questions, the approved call may come back once with the answers.
-    pub(super) async fn allow_next_round(&self, hold: &Hold, outcome: &Outcome) {
-        let asking = outcome.as_ref().ok().filter(|it| it.says("resultType", "input_required"));
-        let Some(state) = asking.and_then(|result| result.str("requestState")) else { return };
-        let lifetime = self.host.bounds.input_timeout.0;
-        if let Err(error) =
-            Approvals(&self.database).allow_round(&hold.call, &state, lifetime).await
-        {
-            tracing::warn!("the next round of an approved call will be refused: {error:#}");
+    /// A call that never ran gets its approval back. One that the upstream has questions about may
+    /// come back once with the answers.
+    pub(super) async fn conclude(&self, hold: Box<Hold>, outcome: &Outcome) {
+        let Some(deadline) = hold.spent else { return };
+        let never_ran = outcome.as_ref().is_err_and(|stop| {
+            stop.is_before_the_upstream()
+                || matches!(stop, Stop::Refused(it) if it.reason == "audit_unavailable")
+        });
+        let next_round = match outcome {
+            Ok(result) if result.says("resultType", "input_required") => result.str("requestState"),
+            _ => hold.state.as_deref().filter(|_| never_ran && hold.is_later_round).map(Into::into),
+        };
+        let (approvals, patience) = (Approvals(&self.database), self.host.bounds.input_timeout.0);
+        let kept = match (next_round, &hold.approved) {
+            (Some(state), _) => approvals.allow_round(&hold.call, &state, patience, deadline).await,
+            (None, Some(request)) if never_ran => approvals.give_back(&hold.call, request).await,
+            _ => Ok(()),
+        };
+        if let Err(error) = kept {
+            tracing::warn!("an approved call that is not over must be approved again: {error:#}");
         }
+    }
+
+    /// People take their time, in which the upstream may have changed, or an operator stepped in.
+    fn check_again(
+        &self,
+        client: &Client,
+        Subject { entry, asked, .. }: &Subject,
+    ) -> Result<(), Stop> {
+        let current = self.current.get();
+        let gateway = current.as_deref().unwrap_or(self);
+        let now = gateway.catalog.view(&client.viewer).by_target(entry.kind, &entry.target);
+        let entry =
+            now.ok_or_else(|| Stop::unknown(entry.kind, &asked.as_str().unwrap_or_default()))?;
+        gateway.check_switch(&entry)?;
+        gateway.check_pin(&Subject { entry, asked: asked.clone(), task: None })
     }
 }
 

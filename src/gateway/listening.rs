@@ -101,14 +101,15 @@ impl Gateway {
             .task
             .clone()
             .map_or_else(|| Topic::Resource(subject.entry.original().into()), Topic::Task);
-        let (events, catalog, viewer) =
-            (events.clone(), self.catalog.clone(), client.viewer.clone());
+        let (catalog, viewer) = (self.catalog.clone(), client.viewer.clone());
         let askable = client.askable_by(&upstream);
-        let masks = self.masks.clone();
+        let deliver = self.marking_delivery(client, &subject, events.clone());
         link.watch(topic, &party.caller.id, move |notice| {
             let notice = subject.expose_update(&catalog.view(&viewer), askable, notice);
-            if let Some(event) = notice.and_then(|it| screen_update(&masks, &subject.entry, it)) {
-                events.offer(event);
+            if let Some(event) =
+                notice.and_then(|it| screen_update(&catalog.masks, &subject.entry, it))
+            {
+                deliver(event);
             }
         })
     }

@@ -64,7 +64,7 @@ impl Gateway {
         let entries = if page.len() == count {
             list.json.clone()
         } else {
-            Json::array(page.iter().map(|entry| entry.definition(era)))
+            Json::array(&page.iter().map(|it| self.catalog.served(it, era)).collect::<Vec<_>>())
         };
         let mut result = Object::default().with(kind.list_key(), entries);
         if let Some(last) = page.last().filter(|_| end < count) {

@@ -83,7 +83,7 @@ impl Wait {
         self.ended = Some(Instant::now());
     }
 
-    fn length(self, now: Instant) -> Option<Duration> {
+    pub fn length(self, now: Instant) -> Option<Duration> {
         self.began.map(|began| self.ended.unwrap_or(now) - began)
     }
 }

@@ -12,6 +12,7 @@ mod input;
 mod limit;
 mod listening;
 mod lists;
+mod marks;
 mod measure;
 mod membership;
 mod notes;
@@ -44,7 +45,6 @@ pub use trace::Trace;
 use crate::audit::Audit;
 use crate::catalog::{Catalog, Profile, Viewer};
 use crate::config::{Config, Current};
-use crate::guard::Masks;
 use crate::guard::approvals::Webhook;
 use crate::guard::pins::Pins;
 use crate::limits::Limits;
@@ -73,7 +73,6 @@ pub struct Gateway {
     /// How the audit log names the configuration.
     pub config_hash: Option<String>,
     limits: Limits,
-    masks: Arc<Masks>,
     webhook: Option<Arc<Webhook>>,
     profiles: HashMap<Arc<str>, Arc<Profile>>,
     /// The headers that some upstream has in its `pass_headers`.
@@ -147,7 +146,6 @@ impl Gateway {
             config_hash: audit.log().map(|log| log.hash_of(&config)),
             profiles: profiles_of(&config),
             passed: passed_headers_of(&config),
-            masks: Arc::new(Masks::new(&config.guard)),
             webhook,
             pool,
             database,
@@ -180,7 +178,6 @@ impl Gateway {
             limits: self.limits.successor(&config),
             profiles: profiles_of(&config),
             passed: passed_headers_of(&config),
-            masks: Arc::new(Masks::new(&config.guard)),
             webhook,
             config,
             ..self.clone()

@@ -23,6 +23,7 @@ impl Gateway {
         let mut arguments = arguments_of(&call.method, &call.params);
         let mut record = Record::new(self, client, &call.method, &call.params, &call.meta);
         record.with_arguments(arguments.clone());
+        let mut hold = None;
         let path = async {
             let mirror = match errand {
                 Errand::Plain => mirror,
@@ -37,7 +38,10 @@ impl Gateway {
             let entry = &subject.entry;
             record.about(entry);
 
-            let screened = self.screen_arguments(entry, &mut arguments, &mut record);
+            let screened = match call.method {
+                Method::Complete => self.screen_completion(entry, &mut call, &mut record),
+                _ => self.screen_arguments(entry, &mut arguments, &mut record),
+            };
             let arguments = arguments.as_ref();
             let duties =
                 self.authorise(client, &subject, &call.method, arguments, &mut record).await?;
@@ -46,7 +50,7 @@ impl Gateway {
             subject.check_mirror(&call, mirror)?;
             screened.apply(&mut call, arguments)?;
 
-            let mut hold = self.hold(client, &subject, &duties, arguments, &mut call)?;
+            hold = self.hold(client, &subject, &duties, arguments, &mut call)?;
             let round = self.open_round(client, entry, &mut call)?;
             if !matches!(round, Round::First) {
                 record.later_round();
@@ -61,9 +65,11 @@ impl Gateway {
 
             let permit = self.limit(client, &subject, arguments, &round).await?;
             if !duties.is_empty() {
-                let discharge =
-                    Box::pin(self.discharge(client, &duties, hold.as_deref(), &mut record));
-                discharge.await.inspect_err(|_| permit.refund())?;
+                let mark = Box::pin(self.mark(client, &duties, &mut record));
+                mark.await.inspect_err(|_| permit.refund())?;
+            }
+            if let Some(hold) = &mut hold {
+                Box::pin(self.spend(hold)).await.inspect_err(|_| permit.refund())?;
             }
             record.write().await.inspect_err(|_| permit.refund())?;
 
@@ -78,13 +84,16 @@ impl Gateway {
             };
             record.wait.end();
             self.settle(permit, &outcome).await;
-            if let Some(hold) = &hold {
-                Box::pin(self.allow_next_round(hold, &outcome)).await;
+            if !duties.is_empty() {
+                Box::pin(self.renew_marks(client, &duties, record.wait)).await;
             }
             let outcome = self.expose(client, &subject, &method, outcome);
-            self.screen_outcome(entry, outcome, &mut record)
+            self.screen_outcome(entry, &method, outcome, &mut record)
         };
         let outcome = path.await;
+        if let Some(hold) = hold {
+            Box::pin(self.conclude(hold, &outcome)).await;
+        }
         record.end(outcome.as_ref());
         outcome
     }
@@ -109,11 +118,13 @@ impl Gateway {
             let permit = self.limit(client, &subject, None, &Round::First).await?;
             record.write().await.inspect_err(|_| permit.refund())?;
 
-            let (upstream, asked) = (subject.entry.upstream.clone(), subject.asked.clone());
-            let failed = |failure| Stop::failed(&upstream, &failure);
+            let (entry, asked) = (subject.entry.clone(), subject.asked.clone());
+            let failed = |failure| Stop::failed(&entry.upstream, &failure);
             let subscription = self.watch(client, subject, listening.events()).map_err(failed)?;
             record.wait.begin();
-            subscription.granted().await.map_err(failed)??;
+            if let Err(error) = subscription.granted().await.map_err(failed)? {
+                self.screen_outcome(&entry, method, Err(error.into()), &mut record)?;
+            }
             record.wait.end();
             listening.hold(self, method, &asked, subscription)
         };

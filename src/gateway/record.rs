@@ -14,6 +14,8 @@ use super::outcome::Refusal;
 use super::{Answers, Client, Gateway, Stop};
 use crate::audit::{Decision, Draft, Log};
 use crate::catalog::Entry;
+use crate::config::Direction;
+use crate::guard::{Masks, sift_json};
 use crate::mask::{self, Sieve};
 use crate::mcp::{Json, Kind, Method, Object, TraceId};
 use crate::policy;
@@ -29,6 +31,7 @@ const AUDIT_RETRY: Duration = Duration::from_secs(5);
 pub(super) struct Record<'a> {
     log: Option<&'a Log>,
     config_hash: &'a str,
+    masks: &'a Masks,
     client: &'a Client,
     in_flight: &'a InFlight,
     listed: Option<Listed<'a>>,
@@ -83,6 +86,7 @@ impl<'a> Record<'a> {
             log: gateway.audit.log(),
             config_hash: gateway.config_hash.as_deref().unwrap_or_default(),
             client,
+            masks: &gateway.catalog.masks,
             in_flight: &gateway.in_flight,
             listed: None,
             id: client.trace.span.id().filter(|_| !shares_span).unwrap_or_else(next_id),
@@ -225,7 +229,17 @@ impl<'a> Record<'a> {
 
         draft.number("request_bytes", self.request_bytes);
         let target = self.entry.as_ref().map(|entry| &*entry.target);
-        log.add_arguments(&mut draft, target, self.arguments.as_ref(), self.is_admitted);
+        // Without a target no mask has seen them, and they may have been meant for any.
+        let sieve =
+            target.is_none().then(|| self.masks.sieve(Direction::Arguments, None)).flatten();
+        let masked =
+            sieve.zip(self.arguments.as_ref()).and_then(|(mut it, json)| sift_json(&mut it, json));
+        log.add_arguments(
+            &mut draft,
+            target,
+            masked.as_ref().or(self.arguments.as_ref()),
+            self.is_admitted,
+        );
         draft
     }
 

@@ -8,7 +8,7 @@ use crate::catalog::Entry;
 use crate::config::Direction;
 use crate::guard::{GUARD_METRICS, Masks, sift_error, sift_json, sift_message};
 use crate::mask::Sieve;
-use crate::mcp::{Json, Method, Notification, RpcError, code};
+use crate::mcp::{Json, Method, Notification, Object, RpcError, code};
 use crate::upstream::{Call, Event, Events, Flight, Question, Step};
 
 /// What the masks made of a call's arguments.
@@ -27,14 +27,35 @@ impl Gateway {
         arguments: &mut Option<Json>,
         record: &mut Record,
     ) -> Screened {
-        let sieve = sieve_for(&self.masks, Direction::Arguments, entry);
+        let sieve = sieve_for(&self.catalog.masks, Direction::Arguments, entry);
         let (Some(mut sieve), Some(arguments)) = (sieve, arguments) else { return Screened::Clean };
         let Some(masked) = sift_json(&mut sieve, arguments) else { return Screened::Clean };
         *arguments = masked;
         record.with_arguments(Some(arguments.clone()));
-        record.notes().masked_arguments.count(&sieve);
-        GUARD_METRICS.sifted(Direction::Arguments, &sieve);
-        sieve.blocked.map_or(Screened::Masked, |kind| Screened::Blocked(kind.into()))
+        counted(&sieve, record)
+    }
+
+    /// A completion carries arguments of its prompt or template: the one being typed, and others.
+    pub(super) fn screen_completion(
+        &self,
+        entry: &Entry,
+        call: &mut Call,
+        record: &mut Record,
+    ) -> Screened {
+        let sieve = sieve_for(&self.catalog.masks, Direction::Arguments, entry);
+        let Some(mut sieve) = sieve else { return Screened::Clean };
+        call.params.edit_existing("argument", |argument| {
+            let mut typed = Object::default();
+            let value = argument.get("value").cloned().unwrap_or("".into());
+            typed.push(&argument.str("name").unwrap_or_default(), value);
+            let masked = sift_json(&mut sieve, &typed.into()).and_then(|it| it.as_object());
+            let value = masked.and_then(|it| Some(it.iter().next()?.1.clone()));
+            value.map(|value| argument.set("value", value)).is_some()
+        });
+        if let Some(context) = call.params.get("context").and_then(|it| sift_json(&mut sieve, it)) {
+            call.params.set("context", context);
+        }
+        counted(&sieve, record)
     }
 
     /// Runs a call whose notices and questions go to `inner`, and passes them on masked.
@@ -62,19 +83,26 @@ impl Gateway {
 
     /// Where a call's events must go first, if a mask applies to them.
     pub(super) fn events_to_screen(&self, entry: &Entry) -> Option<Events> {
-        sieve_for(&self.masks, Direction::Results, entry).map(|_| Events::default())
+        sieve_for(&self.catalog.masks, Direction::Results, entry).map(|_| Events::default())
     }
 
     pub(super) fn screen_outcome(
         &self,
         entry: &Entry,
+        method: &Method,
         mut outcome: Outcome,
         record: &mut Record,
     ) -> Outcome {
-        let Some(mut sieve) = sieve_for(&self.masks, Direction::Results, entry) else {
+        let Some(mut sieve) = sieve_for(&self.catalog.masks, Direction::Results, entry) else {
             return outcome;
         };
         match outcome {
+            // No member of an unknown method's result belongs to the protocol.
+            Ok(ref mut result) if method.is_extension() => {
+                if let Some(masked) = sift_json(&mut sieve, &result.clone().into()) {
+                    *result = masked.as_object().unwrap_or_default();
+                }
+            }
             Ok(ref mut result) => drop(sift_message(&mut sieve, result)),
             Err(Stop::Error(error)) => outcome = Err(sift_error(&mut sieve, error).into()),
             Err(_) => {}
@@ -92,14 +120,16 @@ impl Gateway {
     /// For what an upstream says to a session between its calls. `None` if it is blocked.
     pub fn screen_event(&self, event: Event) -> Option<Event> {
         let is_the_gateways = matches!(&event, Event::Notice(it) if it.method.announces_change());
-        match self.masks.sieve(Direction::Results, None).filter(|_| !is_the_gateways) {
+        match self.catalog.masks.sieve(Direction::Results, None).filter(|_| !is_the_gateways) {
             Some(mut sieve) => sift_event(&mut sieve, event),
             None => Some(event),
         }
     }
 
     async fn pass_on(&self, entry: &Entry, event: Event, to: &Events, record: &mut Record<'_>) {
-        let Some(mut sieve) = sieve_for(&self.masks, Direction::Results, entry) else { return };
+        let Some(mut sieve) = sieve_for(&self.catalog.masks, Direction::Results, entry) else {
+            return;
+        };
         let event = sift_event(&mut sieve, event);
         record.masked_results(&sieve);
         match event {
@@ -139,6 +169,15 @@ pub(super) fn screen_update(masks: &Masks, entry: &Entry, notice: Notification) 
         Some(mut sieve) => sift_event(&mut sieve, Event::Notice(notice)),
         None => Some(Event::Notice(notice)),
     }
+}
+
+fn counted(sieve: &Sieve, record: &mut Record) -> Screened {
+    if sieve.found.is_empty() {
+        return Screened::Clean;
+    }
+    record.notes().masked_arguments.count(sieve);
+    GUARD_METRICS.sifted(Direction::Arguments, sieve);
+    sieve.blocked.map_or(Screened::Masked, |kind| Screened::Blocked(kind.into()))
 }
 
 fn sieve_for<'a>(masks: &'a Masks, direction: Direction, entry: &Entry) -> Option<Sieve<'a>> {

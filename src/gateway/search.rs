@@ -1,10 +1,15 @@
 //! The two tools of an endpoint with `catalog: search`.
 
+use chrono::Utc;
+
 use super::record::Record;
 use super::{Client, Gateway, Outcome, Stop};
 use crate::catalog::{CALL_TOOL, SEARCH_TOOLS};
+use crate::config::Labels;
 use crate::guard::GUARD_METRICS;
-use crate::mcp::{Era, Json, Method, Object, compat};
+use crate::limits::{Charge, Permit};
+use crate::mcp::{Era, Json, Kind, Method, Object, compat};
+use crate::policy::{Facts, Target};
 use crate::upstream::Call;
 
 const DEFAULT_MATCHES: u64 = 5;
@@ -63,15 +68,31 @@ impl Gateway {
             Stop::refused("invalid_arguments", "search_tools needs `query`, a string of keywords.")
         })?;
         let query = &query[..query.floor_char_boundary(LONGEST_QUERY)];
-        // No limit is charged for a search, so it must not be a way to fill the log.
         record.with_arguments(Some(Object::default().with("query", query).into()));
+        let _permit = self.limit_search(client).await?;
         record.write().await?;
         let limit = arguments.number("limit").unwrap_or(DEFAULT_MATCHES).clamp(1, MOST_MATCHES);
         let found = self.catalog.search(&client.viewer, query, limit as usize).await;
         GUARD_METRICS.searched(!found.is_empty());
 
-        let tools = Json::array(found.iter().map(|tool| tool.definition(Era::Modern)));
+        let tools = found.iter().map(|tool| self.catalog.served(tool, Era::Modern));
+        let tools = Json::array(&tools.collect::<Vec<_>>());
         let text = Json::from(Object::default().with("tools", tools)).to_string();
         Ok(Object::default().with("content", Json::array([&compat::text_block(&text).into()])))
+    }
+
+    /// A search is of no upstream, and so counts only for limits that name none. It uses no quota.
+    async fn limit_search(&self, client: &Client) -> Result<Permit, Stop> {
+        let target = Target {
+            kind: Kind::Tool,
+            name: "/search_tools",
+            labels: &Labels::new(),
+            annotations: Some(&Json::literal(r#"{"readOnlyHint":true,"openWorldHint":false}"#)),
+            is_listed: true,
+        };
+        let (party, arguments) = (&client.viewer.party, Some(&Json::EMPTY_OBJECT));
+        let facts =
+            Facts { arguments, now: Some(Utc::now()), ..Facts::about(&party.caller, target) };
+        Ok(self.limits.admit(&facts, party.address, Charge::RateOnly).await?)
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{GUARD_METRICS, from_now, now, until};
+use super::{from_now, now, until};
 use crate::store::{Database, Edit, Table};
 
 /// By user: each label, and when it ends.
@@ -33,7 +33,5 @@ pub async fn set(
         let lifetime = marks.values().max().copied().map(until);
         (Edit::Put(marks, lifetime), ())
     };
-    database.update(&MARKS, user, add).await?;
-    GUARD_METRICS.marked();
-    Ok(())
+    database.update(&MARKS, user, add).await
 }

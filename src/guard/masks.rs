@@ -66,15 +66,28 @@ impl Masks {
 
     /// `None` if no mask applies. A message whose target is not known gets every mask.
     pub fn sieve(&self, direction: Direction, target: Option<Target>) -> Option<Sieve<'_>> {
-        let applies = |config: &MaskConfig| {
+        let masks = self.applying(direction, target).map(|(mask, _)| mask);
+        Some(Sieve::new(masks)).filter(|sieve| !sieve.is_empty())
+    }
+
+    /// Whether a result of this target may reach its client changed.
+    pub fn may_rewrite_results(&self, target: Target) -> bool {
+        let mut applying = self.applying(Direction::Results, Some(target));
+        applying.any(|(_, config)| config.action == MaskAction::Mask)
+    }
+
+    fn applying(
+        &self,
+        direction: Direction,
+        target: Option<Target>,
+    ) -> impl Iterator<Item = &(Mask, MaskConfig)> {
+        self.0.iter().filter(move |(_, config)| {
             config.only.is_none_or(|only| only == direction)
                 && config.targets.as_ref().zip(target).is_none_or(|(globs, target)| {
                     globs.matches(target.name)
                         || target.plain_name().is_some_and(|plain| globs.matches(&plain))
                 })
-        };
-        let masks = self.0.iter().filter(|(_, config)| applies(config)).map(|(mask, _)| mask);
-        Some(Sieve::new(masks)).filter(|sieve| !sieve.is_empty())
+        })
     }
 }
 
@@ -95,6 +108,7 @@ pub fn sift_message(sieve: &mut Sieve, message: &mut Object) -> bool {
         let masked = match key {
             "data" if is_binary => None,
             "data" if asks_for_visits => sift_part(sieve, value, false),
+            "uri" if !is_nested => sift(sieve, value, Reach::Strings).map(without_brackets),
             _ if DATA.contains(&key) => sift_json(sieve, value),
             _ if KEPT.contains(&key) && !is_nested => None,
             _ if PARTS.contains(&key) => sift_part(sieve, value, key == "inputRequests"),
@@ -128,6 +142,14 @@ fn sift_part(sieve: &mut Sieve, part: &Json, is_map: bool) -> Option<Json> {
         (Some(mut object), _) => sift_message(sieve, &mut object).then(|| object.into()),
         (None, None) => sift_json(sieve, part),
     }
+}
+
+/// A client may reject a whole result for a URI that is none.
+fn without_brackets(uri: Json) -> Json {
+    let uri = uri.as_str().unwrap_or_default();
+    let mut parts = uri.split("[masked:");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |uri, part| uri + "masked-" + &part.replacen(']', "", 1)).as_str().into()
 }
 
 fn sift(sieve: &mut Sieve, json: &Json, reach: Reach) -> Option<Json> {

@@ -106,7 +106,7 @@ impl GuardMetrics {
         self.searches.with_label_values(&[if has_found { "found" } else { "nothing" }]).inc();
     }
 
-    pub(super) fn marked(&self) {
+    pub fn marked(&self) {
         self.marks.inc();
     }
 }

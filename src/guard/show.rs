@@ -12,7 +12,11 @@ const LARGEST_TABLE: usize = 1 << 20;
 /// Indented, with what a screen would not show spelt as `\u{200b}`.
 pub fn show(json: &Json) -> String {
     let mut text = String::new();
-    write_value(&mut text, json, 0);
+    // Such as a key with half a surrogate pair, which has no other spelling than its own.
+    match json.decode::<serde_json::Value>() {
+        Some(_) => write_value(&mut text, json, 0),
+        None => reveal(&mut text, &json.to_string()),
+    }
     text
 }
 

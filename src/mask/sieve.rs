@@ -3,6 +3,7 @@
 //! A string is searched as it reads once its escapes are undone. If it holds JSON in its turn, whole
 //! or among other text, so are the strings of that, and what was valid stays valid.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -15,6 +16,8 @@ use super::json::{token_end, unescape};
 const DEEPEST: usize = 6;
 /// A string of at least this much Base64 is taken for binary content.
 const SHORTEST_BINARY: usize = 512;
+/// A value is searched a second time, with its key in front, if both are no longer than this.
+const LONGEST_MEMBER: usize = 4096;
 
 /// The masks for one message, and what they have found in it.
 pub struct Sieve<'a> {
@@ -33,6 +36,12 @@ pub enum Reach {
     Data,
     /// Only the text of values, where the shape belongs to a protocol.
     Strings,
+}
+
+/// A part of plain text that has been read as JSON.
+struct Read {
+    range: Range<usize>,
+    is_masked: bool,
 }
 
 struct Edit {
@@ -72,12 +81,18 @@ impl<'a> Sieve<'a> {
 
     fn in_json(&mut self, json: &str, reach: Reach, depth: usize) -> Vec<Edit> {
         let (bytes, mut edits, mut at) = (json.as_bytes(), Vec::new(), 0);
+        // The last key, and where its value starts.
+        let mut member = (Cow::from(""), None);
         while at < bytes.len() {
             let range = at..token_end(bytes, at);
             at = range.end;
             match bytes[range.start] {
                 b'"' if value_after(bytes, at).is_none() => {
-                    let masked = self.text(&content(&json[range.clone()]), depth);
+                    let value = content(&json[range.clone()]);
+                    let mut masked = self.text(&value, depth);
+                    if masked.is_none() && member.1 == Some(range.start) {
+                        masked = self.beside_key(&member.0, &value);
+                    }
                     edits.extend(masked.map(|text| Edit::quoted(range, &text)));
                 }
                 b'"' if reach == Reach::Data => {
@@ -87,6 +102,7 @@ impl<'a> Sieve<'a> {
                         at = edit.range.end;
                         edits.push(edit);
                     }
+                    member = (key, value_after(bytes, at));
                 }
                 b'-' | b'0'..=b'9' if reach == Reach::Data => {
                     let masked = self.text(&json[range.clone()], depth);
@@ -101,38 +117,63 @@ impl<'a> Sieve<'a> {
     /// Text with JSON in it, such as a log or a fenced block: strings with escapes are read as
     /// JSON's, named fields are followed, and all else is plain.
     fn in_prose(&mut self, text: &str, depth: usize) -> Vec<Edit> {
-        let (mut edits, mut settled, mut at) = (Vec::new(), Vec::new(), 0);
+        let (mut edits, mut read, mut at) = (Vec::new(), Vec::new(), 0);
         while let Some(range) = next_string(text.as_bytes(), at) {
             let literal = &text[range.clone()];
             at = range.end;
             if literal.contains('\\') && is_json(literal) {
                 let masked = self.text(&content(literal), depth);
-                edits.extend(masked.map(|text| Edit::quoted(range.clone(), &text)));
-                settled.push(range);
+                read.push(Read { range: range.clone(), is_masked: masked.is_some() });
+                edits.extend(masked.map(|text| Edit::quoted(range, &text)));
             }
             if let Some(edit) = self.field(&content(literal), text, at) {
                 at = edit.range.end;
-                settled.push(edit.range.clone());
+                read.push(Read { range: edit.range.clone(), is_masked: true });
                 edits.push(edit);
             }
         }
-        edits.extend(self.in_plain(text, &settled));
+        edits.extend(self.in_plain(text, &read));
         edits
     }
 
-    /// What lies wholly within one of `settled`, which are in order, has been seen to.
-    fn in_plain(&mut self, text: &str, settled: &[Range<usize>]) -> Vec<Edit> {
+    /// `read` is in order. What lies within one has been seen to, unless only the words before it
+    /// give it away; then all of it goes, so that no escape is cut in two.
+    fn in_plain(&mut self, text: &str, read: &[Read]) -> Vec<Edit> {
         let mut edits = Vec::new();
         for index in 0..self.masks.len() {
             let mask = self.masks[index];
             mask.search(text, |range, kind| {
-                let around = settled.get(settled.partition_point(|it| it.end < range.end));
-                if around.is_none_or(|around| around.start > range.start) {
-                    edits.push(Edit { range, text: self.note(mask, kind) });
-                }
+                let around = read.get(read.partition_point(|it| it.range.end < range.end));
+                edits.extend(match around.filter(|it| it.range.start <= range.start) {
+                    None => Some(Edit { range, text: self.note(mask, kind) }),
+                    Some(Read { is_masked: true, .. }) => None,
+                    Some(Read { range, .. }) => {
+                        Some(Edit::quoted(range.clone(), &self.note(mask, kind)))
+                    }
+                });
             });
         }
         edits
+    }
+
+    /// Some secrets are known only by what precedes them, as in `"Authorization": "Basic ..."`.
+    fn beside_key(&mut self, key: &str, value: &str) -> Option<String> {
+        if key.len() + value.len() > LONGEST_MEMBER || is_binary(value) {
+            return None;
+        }
+        let (member, mut edits) = (format!(r#""{key}": "{value}""#), Vec::new());
+        let start = member.len() - value.len() - 1;
+        for index in 0..self.masks.len() {
+            let mask = self.masks[index];
+            mask.search(&member, |found, kind| {
+                let range = found.start.saturating_sub(start)
+                    ..found.end.saturating_sub(start).min(value.len());
+                edits.extend(
+                    (!range.is_empty()).then(|| Edit { range, text: self.note(mask, kind) }),
+                );
+            });
+        }
+        apply(value, edits)
     }
 
     /// Masked keys are numbered, or two of one object would become the same.
@@ -180,7 +221,7 @@ fn apply(text: &str, mut edits: Vec<Edit>) -> Option<String> {
     Some(edited + &text[done..])
 }
 
-fn content(literal: &str) -> std::borrow::Cow<'_, str> {
+fn content(literal: &str) -> Cow<'_, str> {
     unescape(&literal.as_bytes()[1..literal.len() - 1], usize::MAX)
 }
 
@@ -286,6 +327,28 @@ mod tests {
         let json = json!({"a@example.com": 4111111111111111_u64, "b@example.com": image});
         let expected = json!({"[masked:email]#1": "[masked:card]", "[masked:email]#2": image});
         assert_eq!(sift(&json.to_string()), expected.to_string());
+    }
+
+    #[test]
+    fn a_secret_is_known_by_its_key_and_an_escape_in_it_changes_nothing() {
+        let header =
+            |secret| json!({"Authorization": format!("Basic {secret}"), "b": "Basic things"});
+        assert_eq!(
+            sift(&header("YTpiYw==").to_string()),
+            header("[masked:credential]").to_string()
+        );
+
+        let masks = [Mask::new("", &[Detector::Passwords], Vec::new(), &[], false)];
+        let masked =
+            Sieve::new(&masks).json(&json!(r#"PASSWORD="a\"b" x"#).to_string(), Reach::Data);
+        assert_eq!(masked, Some(json!(r#"PASSWORD="[masked:password]" x"#).to_string()));
+    }
+
+    /// Each `eyJ` could start a JWT until the text ends, so plain searches would read 5 GB here.
+    #[test]
+    fn text_that_is_made_to_be_slow_is_masked_throughout() {
+        let text = format!("eyJ-AKIA{}-", "Q".repeat(16)).repeat(20_000);
+        assert_eq!(sift(&json!(text).to_string()).matches("[masked:aws-key]").count(), 20_000);
     }
 
     /// JSON in a random spelling, with the value that it must have once masked.

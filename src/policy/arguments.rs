@@ -36,9 +36,27 @@ pub(super) fn read_all(arguments: &Json) -> Result<Value, String> {
     Reader { fields: &[], words: &[], room: &Cell::new(VALUES_FOR_A_SCHEMA) }.read(arguments)
 }
 
-/// For JSON that a person is to approve, who must not read one thing and a program another.
+/// Whether every parser would read the same members.
 pub fn check_unambiguous(arguments: &Json) -> Result<(), String> {
     read_all(arguments).map(drop)
+}
+
+/// An approver must not read one thing and the upstream another, so keys that differ only in letter
+/// case are refused too.
+pub fn check_for_approval(arguments: &Json) -> Result<(), String> {
+    let arguments = read_all(arguments)?;
+    let mut open = vec![&arguments];
+    while let Some(value) = open.pop() {
+        let mut seen = HashSet::new();
+        for (key, member) in value.as_object().into_iter().flatten() {
+            if !seen.insert(folded(key).collect::<String>()) {
+                return Err(format!("the key `{key:.60}` could be taken for another"));
+            }
+            open.push(member);
+        }
+        open.extend(value.as_array().into_iter().flatten());
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy)]

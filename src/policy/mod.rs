@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use moka::sync::Cache;
 
-pub use arguments::check_unambiguous;
+pub use arguments::{check_for_approval, check_unambiguous};
 pub use explain::Step;
 pub use facts::{Facts, Fault, Target, Truth};
 pub use fingerprint::Fingerprint;

@@ -33,6 +33,10 @@ pub struct Approver {
 pub struct WhichApprovals {
     /// Only this request; its arguments are printed too
     pub id: Option<String>,
+    /// Leave out the arguments.
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    brief: bool,
 }
 
 #[derive(Args, Deserialize, Serialize, JsonSchema)]
@@ -92,7 +96,7 @@ impl Office {
     pub async fn approvals(
         &self,
         approver: &Approver,
-        WhichApprovals { id }: WhichApprovals,
+        WhichApprovals { id, brief }: WhichApprovals,
     ) -> Result<ApprovalList, Rejection> {
         let store = Approvals(&self.database);
         let mut requests: Vec<_> =
@@ -106,7 +110,7 @@ impl Office {
         let mut list = ApprovalList { approvals: Vec::new(), more };
         for request in requests.into_iter().take(MOST_LISTED) {
             let mut arguments = None;
-            if request.is_waiting() && approver.may_deny(&request) {
+            if !brief && request.is_waiting() && approver.may_deny(&request) {
                 let json = store.arguments(&request, &sealer).await?;
                 let shown = tokio::task::spawn_blocking(move || json.as_ref().map(show)).await;
                 arguments = shown.map_err(anyhow::Error::from)?;

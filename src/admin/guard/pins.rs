@@ -25,6 +25,10 @@ const MOST_NAMED: usize = 30;
 pub struct WhichPins {
     /// Only this upstream, or this upstream/original-name
     target: Option<String>,
+    /// The most changes of each state. Default: all.
+    #[arg(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limit: Option<usize>,
 }
 
 #[derive(Args, Deserialize, Serialize, JsonSchema)]
@@ -84,7 +88,7 @@ pub struct Decided {
 }
 
 impl Office {
-    pub async fn pins(&self, WhichPins { target }: WhichPins) -> Result<PinList, Rejection> {
+    pub async fn pins(&self, WhichPins { target, limit }: WhichPins) -> Result<PinList, Rejection> {
         let wanted = target.as_deref().map(|target| self.split(target)).transpose()?;
         let (pinned, only) =
             (self.pinned().await?, wanted.and_then(|(_, name)| name).map(String::from));
@@ -93,9 +97,14 @@ impl Office {
         let report = move || {
             let mut list =
                 PinList { mode: pinned.mode, upstreams: Vec::new(), changes: Vec::new() };
+            let mut room = [limit.unwrap_or(usize::MAX); 2];
             for name in names {
                 let changes =
                     pinned.changes(&name).filter(|(it, _)| only.iter().all(|only| only == it.name));
+                let changes = changes.filter(|(_, change)| {
+                    let room = &mut room[usize::from(change.is_denied)];
+                    std::mem::replace(room, room.saturating_sub(1)) > 0
+                });
                 list.changes
                     .extend(changes.map(|(it, change)| PinChange::new(&pinned, &name, it, change)));
                 list.upstreams.push(PinnedUpstream {
@@ -139,6 +148,15 @@ impl Office {
         let chosen: Vec<_> = pinned.changes(upstream).filter(is_chosen).map(|(it, _)| it).collect();
         if chosen.is_empty() {
             return Err(Rejection::conflict(format!("no such change of {target} is waiting")));
+        }
+        // One of them may be a version that the upstream has since taken back.
+        let twice =
+            chosen.windows(2).find(|two| (two[0].sort, two[0].name) == (two[1].sort, two[1].name));
+        if let Some(two) = twice.filter(|_| approves) {
+            let target = two[0].target(upstream);
+            let why =
+                format!("several versions of {target} are waiting; decide on each with --hash");
+            return Err(Rejection::conflict(why));
         }
         let decide = |ledger: Option<Ledger>| {
             let Some(mut ledger) = ledger else { return (Edit::Keep, false) };

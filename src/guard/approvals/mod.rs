@@ -11,6 +11,7 @@ pub use call::HeldCall;
 pub use webhook::Webhook;
 
 use super::{from_now, now, sha256, until};
+use crate::mask;
 use crate::mcp::Json;
 use crate::store::{Database, Edit, Purpose, Sealer, Table, random};
 
@@ -21,10 +22,10 @@ const ARGUMENTS: Table<String> = Table::new("approval_arguments");
 /// The digests of questions to a caller whose answer has been used.
 const ANSWERED: Table<bool> = Table::new("approval_answers");
 /// By [`HeldCall::round_key`]: the rounds with which an approved call may go on, once each.
-const ROUNDS: Table<bool> = Table::new("approval_rounds");
+const ROUNDS: Table<Deadline> = Table::new("approval_rounds");
 
 const MOST_REQUESTS: u64 = 2000;
-const MOST_REQUESTS_PER_USER: usize = 20;
+const MOST_REQUESTS_PER_USER: u64 = 20;
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Request {
@@ -52,6 +53,10 @@ pub struct Denial {
     pub reason: Option<String>,
 }
 
+/// When the last round of an approved call must have begun.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Deadline(i64);
+
 pub enum Opened {
     New(Request),
     Known(Request),
@@ -75,16 +80,14 @@ impl Approvals<'_> {
         if let Some(known) = self.0.get(&REQUESTS, &key).await? {
             return Ok(Opened::Known(known));
         }
-        if self.0.list(&REQUESTS, &call.user_prefix()).await?.len() >= MOST_REQUESTS_PER_USER
-            || self.0.count(&REQUESTS).await? >= MOST_REQUESTS
-        {
+        if !self.has_room(call, 1).await? {
             return Ok(Opened::NoRoom);
         }
         let request = Request {
             id: hex::encode(random::<8>()),
             user: call.user.to_string(),
             method: call.method.clone(),
-            target: call.target.clone(),
+            target: mask::text(&call.target).into(),
             needs,
             requested: now(),
             expires: from_now(lifetime),
@@ -97,8 +100,13 @@ impl Approvals<'_> {
             Some(known) => (Edit::Keep, Opened::Known(known)),
             None => (Edit::Put(request.clone(), Some(lifetime)), Opened::New(request.clone())),
         };
-        let opened = self.0.update(&REQUESTS, &key, add).await?;
-        if matches!(opened, Opened::Known(_)) {
+        let mut opened = self.0.update(&REQUESTS, &key, add).await?;
+        // Others may have seen the same room.
+        if matches!(opened, Opened::New(_)) && !self.has_room(call, 0).await? {
+            self.0.take(&REQUESTS, &key).await?;
+            opened = Opened::NoRoom;
+        }
+        if !matches!(opened, Opened::New(_)) {
             self.0.take(&ARGUMENTS, &request.id).await?;
         }
         Ok(opened)
@@ -172,18 +180,42 @@ impl Approvals<'_> {
             .await
     }
 
+    /// For a call that spent its approval, and then did not run.
+    pub async fn give_back(&self, call: &HeldCall, request: &Request) -> anyhow::Result<()> {
+        self.0.add(&REQUESTS, &call.key(), request, Some(until(request.expires))).await.map(drop)
+    }
+
     pub async fn allow_round(
         &self,
         call: &HeldCall,
         state: &str,
-        lifetime: Duration,
+        patience: Duration,
+        deadline: Deadline,
     ) -> anyhow::Result<()> {
-        self.0.put(&ROUNDS, &call.round_key(state), &true, Some(lifetime)).await
+        let lifetime = patience.min(until(deadline.0));
+        self.0.put(&ROUNDS, &call.round_key(state), &deadline, Some(lifetime)).await
     }
 
-    /// True once for each [`Self::allow_round`].
-    pub async fn spend_round(&self, call: &HeldCall, state: &str) -> anyhow::Result<bool> {
-        Ok(self.0.take(&ROUNDS, &call.round_key(state)).await?.is_some())
+    /// `Some` once for each [`Self::allow_round`].
+    pub async fn spend_round(
+        &self,
+        call: &HeldCall,
+        state: &str,
+    ) -> anyhow::Result<Option<Deadline>> {
+        let deadline = self.0.take(&ROUNDS, &call.round_key(state)).await?;
+        Ok(deadline.filter(|deadline| deadline.0 > now()))
+    }
+
+    async fn has_room(&self, call: &HeldCall, more: u64) -> anyhow::Result<bool> {
+        let own = self.0.list(&REQUESTS, &call.user_prefix()).await?.len() as u64;
+        Ok(own + more <= MOST_REQUESTS_PER_USER
+            && self.0.count(&REQUESTS).await? + more <= MOST_REQUESTS)
+    }
+}
+
+impl Deadline {
+    pub fn after(period: Duration) -> Self {
+        Self(from_now(period))
     }
 }
 

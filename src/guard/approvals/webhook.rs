@@ -42,7 +42,7 @@ impl Webhook {
             "id": request.id,
             "user": request.user,
             "method": request.method,
-            "target": crate::mask::text(&request.target),
+            "target": request.target,
             "needs": needs.collect::<Vec<_>>(),
             "expires": Time(request.expires).to_string(),
         });

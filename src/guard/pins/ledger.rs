@@ -1,6 +1,6 @@
 //! One upstream's pins, as the store holds them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,9 @@ pub const LEDGERS: Table<Ledger> = Table::new("pins");
 /// Of each kind, a pin holds this many versions. The oldest gives way.
 const MOST_VERSIONS: usize = 16;
 /// A change that finds no room is not recorded, and so stays unapproved.
-const MOST_CHANGE_BYTES: usize = 64 << 20;
+const MOST_CHANGE_BYTES: usize = 16 << 20;
+/// In milliseconds: a change that waits this long, and is no longer listed, is forgotten.
+const LONGEST_WAIT: i64 = 7 * 24 * 3600 * 1000;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Ledger {
@@ -100,6 +102,7 @@ impl Ledger {
         listing: &[(Listed<'a>, String)],
         is_in_file: impl Fn(Listed) -> bool,
     ) -> Vec<Listed<'a>> {
+        self.forget_old_changes(listing);
         let changes = self.iter().flat_map(|(.., pin)| &pin.changes);
         let mut bytes: usize =
             changes.map(|it| it.definition.as_ref().map_or(0, String::len) + 256).sum();
@@ -165,6 +168,17 @@ impl Ledger {
         ledger
     }
 
+    fn forget_old_changes(&mut self, listing: &[(Listed, String)]) {
+        let listed: HashSet<_> = listing.iter().map(|(listed, _)| listed.hash).collect();
+        let is_kept = |it: &Change| {
+            it.is_denied || it.seen > now() - LONGEST_WAIT || listed.contains(&*it.hash)
+        };
+        for pins in self.pins.values_mut() {
+            pins.values_mut().for_each(|pin| pin.changes.retain(is_kept));
+            pins.retain(|_, pin| *pin != Pin::default());
+        }
+    }
+
     fn pin_mut(&mut self, listed: Listed) -> &mut Pin {
         self.pins.entry(listed.sort).or_default().entry(listed.name.into()).or_default()
     }
@@ -228,6 +242,16 @@ impl Listed<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_old_change_is_forgotten_once_it_is_no_longer_listed() {
+        let listed = |name| (Listed { sort: Sort::Tool, name, hash: name }, "{}".to_owned());
+        let mut ledger = Ledger::new();
+        ledger.compare(&[listed("gone"), listed("stays")], |_| false);
+        ledger.pins.values_mut().flatten().for_each(|(_, pin)| pin.changes[0].seen = 0);
+        assert!(ledger.compare(&[listed("stays")], |_| false).is_empty());
+        assert_eq!(ledger.iter().map(|(_, name, _)| name).collect::<Vec<_>>(), ["stays"]);
+    }
 
     #[test]
     fn a_definition_that_never_stops_changing_is_bounded_and_keeps_its_denial() {

@@ -9,8 +9,10 @@ mod pinned;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use moka::sync::Cache;
 use serde_json::json;
 use tokio::sync::Mutex;
 
@@ -24,6 +26,8 @@ use crate::telemetry::Printable;
 
 /// Of one listing's changes, this many get an event and a line of their own.
 const MOST_REPORTED: usize = 100;
+const MOST_REMEMBERED: u64 = 50_000;
+const REPORT_AGAIN: Duration = Duration::from_hours(24);
 
 /// It lasts across reloads.
 pub struct Pins {
@@ -37,6 +41,8 @@ pub struct Pins {
     turn: Mutex<()>,
     is_behind: AtomicBool,
     has_warned: AtomicBool,
+    /// A change that found no room in its ledger is found again by each listing.
+    reported: Cache<String, ()>,
 }
 
 /// Where the ledger that a listing is compared with came from.
@@ -62,6 +68,10 @@ impl Pins {
             turn: Mutex::default(),
             is_behind: false.into(),
             has_warned: false.into(),
+            reported: Cache::builder()
+                .max_capacity(MOST_REMEMBERED)
+                .time_to_live(REPORT_AGAIN)
+                .build(),
         })
     }
 
@@ -117,7 +127,8 @@ impl Pins {
         listing: &[(Listed<'_>, String)],
     ) -> anyhow::Result<Arc<Ledger>> {
         let known = self.known.load().get(upstream).cloned();
-        let had_pins = self.witness(upstream).is_some_and(|file| file.exists());
+        let had_pins =
+            self.database.was_emptied() || self.witness(upstream).is_some_and(|file| file.exists());
         let compare = |stored: Option<Ledger>| {
             let (mut ledger, origin) = match (&stored, &known) {
                 (Some(stored), Some(known)) if stored.begun > known.begun => {
@@ -139,8 +150,11 @@ impl Pins {
             let edit = if is_written { Edit::Put(ledger.clone(), None) } else { Edit::Keep };
             (edit, (Arc::new(ledger.without_text()), origin, news))
         };
-        let (ledger, origin, news) = self.database.update(&LEDGERS, upstream, compare).await?;
+        let (ledger, origin, mut news) = self.database.update(&LEDGERS, upstream, compare).await?;
         self.report_origin(upstream, origin, &ledger);
+        news.retain(|it| {
+            self.reported.entry(format!("{upstream}/{}", it.hash)).or_default().is_fresh()
+        });
         self.report_changes(rules, upstream, &news);
         self.leave_witness(upstream).await;
         let mut ledgers = Ledgers::clone(&self.known.load());

@@ -182,6 +182,10 @@ async fn what_nobody_could_review_is_refused_and_a_user_has_only_so_many_request
     let twice =
         client.tool("up__echo", json!({"a": {"to": 1}})).replace(r#""to":1"#, r#""to":1,"to":2"#);
     assert_eq!(refusal(&twice.send().await.result()), "ambiguous_arguments");
+    assert_eq!(
+        attempt(&client, "up__echo", json!({"a": [{"to": 1, "To": 2}]})).await,
+        "ambiguous_arguments"
+    );
     let large = json!({"text": " ".repeat(300 << 10)});
     assert_eq!(attempt(&client, "up__echo", large).await, "approval_unavailable");
     for n in 0..20 {
@@ -234,4 +238,34 @@ async fn only_so_many_calls_of_one_user_wait_at_a_time() {
     assert_eq!(decide(&gateway, "carol", "deny", &id).await.body["denied_by"], "carol");
     assert_eq!(refusal(&calls.remove(0).finish().await.result()), "approval_denied");
     assert_eq!(echo(&client).await, "approval_denied");
+}
+
+#[tokio::test]
+async fn a_call_that_never_reached_its_upstream_keeps_its_approval() {
+    let upstream = Upstream::start(Modern, Http);
+    let config = merged(held_for_leads("1ms"), json!({"upstreams": {"up": {"max_calls": 1}}}));
+    let gateway = start(&upstream, config).await;
+    let client = user(&gateway, "alice");
+    echo(&client).await;
+    approve_as_bob(&gateway).await;
+    let (other, held) = (client.begin("up__manual"), upstream.next_call().await);
+    assert_eq!(echo(&client).await, "upstream_busy");
+    held.reply(text("done"));
+    other.finish().await;
+    assert_eq!([echo(&client).await, echo(&client).await], ["ok", "approval_pending"]);
+}
+
+#[tokio::test]
+async fn a_definition_that_changes_while_a_call_waits_stops_it() {
+    let upstream = Upstream::start(Modern, Http);
+    let gateway =
+        start(&upstream, merged(held_for_leads("5m"), json!({"guard": {"pins": "enforce"}}))).await;
+    let client = user(&gateway, "alice");
+    let mut call = client.begin("up__echo");
+    call.expect("notifications/progress").await;
+    describe_echo(&upstream, "Changed");
+    upstream.announce("tools").await;
+    eventually("the pin", async || !client.sees("up__echo").await).await;
+    approve_as_bob(&gateway).await;
+    assert_eq!(refusal(&call.finish().await.result()), "not_pinned");
 }

@@ -131,3 +131,24 @@ async fn a_held_resource_is_asked_about_and_does_not_come_along_with_another() {
         assert_eq!(column(&talk.response["result"]["contents"], "text"), texts);
     }
 }
+
+#[tokio::test]
+async fn rounds_without_answers_do_not_keep_an_approval_for_ever() {
+    let config = rules(json!([held_for(json!("caller"), "up/ask")]));
+    let upstream = Upstream::start(Modern, Http);
+    upstream
+        .script()
+        .on("ask", |call| call.reply(json!({"resultType": "input_required", "requestState": "s"})));
+    let gateway =
+        start(&upstream, merged(config, json!({"guard": {"approvals": {"expire": "300ms"}}})))
+            .await;
+    let (client, params) = (user(&gateway, "alice"), call("up__ask", json!({})));
+    let mut next = answering(&client.request("tools/call", params.clone()).await, &agreeing());
+    eventually("the end of the approval", async || {
+        let reply = client.rpc("tools/call", merged(params.clone(), next.take())).send().await;
+        next = json!({"requestState": reply.body["result"]["requestState"]});
+        reply.body["error"]["code"] == -32602
+    })
+    .await;
+    assert!(calls(&upstream) > 0);
+}

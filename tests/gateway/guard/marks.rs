@@ -61,8 +61,11 @@ async fn a_mark_ends_after_its_time() {
     let config = after_reply(json!({"effect": "deny"}), "300ms");
     let gateway = start(&Upstream::start(Modern, Http), config).await;
     let client = user(&gateway, "alice");
-    read_private(&client).await;
-    recorded(&gateway, "marks_set", json!(["read-private"])).await;
+    eventually("the mark to hold", async || {
+        read_private(&client).await;
+        echo(&client).await == "denied"
+    })
+    .await;
     eventually("the mark to end", async || echo(&client).await == "ok").await;
 }
 
@@ -79,4 +82,58 @@ async fn an_allow_can_ask_for_a_mark_and_the_effect_mark_grants_nothing() {
     assert_eq!(echo(&client).await, "denied");
     read_private(&client).await;
     assert_eq!(echo(&client).await, "ok");
+}
+
+#[tokio::test]
+async fn a_call_that_outlasts_its_mark_sets_it_again_when_the_data_arrives() {
+    let upstream = Upstream::start(Modern, Http);
+    upstream.script().hold("reply");
+    let gateway = start(&upstream, after_reply(json!({"effect": "deny"}), "500ms")).await;
+    let client = user(&gateway, "alice");
+    eventually("the mark to hold again", async || {
+        let (call, held) = (client.begin("up__reply"), upstream.next_call().await);
+        eventually("the mark to end", async || echo(&client).await == "ok").await;
+        held.reply(text("rows"));
+        call.finish().await;
+        echo(&client).await == "denied"
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn fetching_a_task_marks_its_user_if_its_call_could_have() {
+    const TASKS: &str = "io.modelcontextprotocol/tasks";
+    let upstream = Upstream::start(Modern, Http);
+    let time = "2026-01-01T00:00:00Z";
+    let task =
+        json!({"taskId": "t", "status": "working", "createdAt": time, "lastUpdatedAt": time});
+    let started = merged(task.clone(), json!({"resultType": "task"}));
+    let done = merged(task, json!({"status": "completed", "result": text("rows")}));
+    let polled = done.clone();
+    upstream.script().capabilities["extensions"] = json!({TASKS: {}});
+    upstream.script().on("reply", move |call| call.reply(started.clone()));
+    upstream.script().on("tasks/get", move |call| call.reply(polled.clone()));
+    let mut config = after_reply(json!({"effect": "deny"}), "1h");
+    config["policy"]["rules"][1]["when"] = "has(args.private)".into();
+    let gateway = start(&upstream, config).await;
+
+    for (name, listens) in [("alice", false), ("bob", true)] {
+        let client = user(&gateway, name).declaring(json!({"extensions": {TASKS: {}}}));
+        let id = client.call("up__reply", json!({})).await["taskId"].take();
+        assert_eq!(echo(&client).await, "ok");
+        if listens {
+            let mut stream = client
+                .rpc("subscriptions/listen", json!({"notifications": {"taskIds": [id]}}))
+                .start();
+            stream.expect("notifications/subscriptions/acknowledged").await;
+            let listen =
+                found("the watch", || upstream.listens(|it| holds(&it["taskIds"], "t")).pop())
+                    .await;
+            listen.publish("notifications/tasks", done.clone());
+            assert_eq!(said(&stream.expect("notifications/tasks").await["result"]), "rows");
+        } else {
+            client.request("tasks/get", json!({"taskId": id})).await;
+        }
+        assert_eq!(echo(&client).await, "denied");
+    }
 }

@@ -211,3 +211,55 @@ async fn a_masked_argument_that_is_mirrored_in_a_header_is_masked_there_too() {
     assert_eq!(said(&request.header("mcp-param-to", MAIL).send().await.result()), "echo");
     assert_eq!(upstream.last("tools/call").header("mcp-param-to"), Some(MASKED));
 }
+
+#[tokio::test]
+async fn a_tool_whose_results_may_be_masked_promises_no_output_schema() {
+    let upstream = Upstream::start(Modern, Http);
+    upstream
+        .script()
+        .tools
+        .iter_mut()
+        .for_each(|tool| tool["outputSchema"] = json!({"type": "object"}));
+    let masks =
+        json!([{"detect": "pii", "targets": "up/echo"}, {"detect": "secrets", "action": "block"}]);
+    let config = merged(masking(masks), json!({"profiles": {"all": {"catalog": "search"}}}));
+    let gateway = start(&upstream, config).await;
+    for era in ERAS {
+        let tools = alice(&gateway, era).await.list("tools").await;
+        assert_eq!([0, 1].map(|at| tools[at].get("outputSchema").is_some()), [true, false]);
+    }
+    let found =
+        user(&gateway, "alice").at("/mcp/all").call("search_tools", json!({"query": "echo"})).await;
+    assert!(said(&found).contains("up__echo") && !said(&found).contains("outputSchema"));
+}
+
+#[tokio::test]
+async fn the_arguments_of_a_completion_and_of_an_unknown_tool_are_masked() {
+    let upstream = Upstream::start(Modern, Http);
+    let gateway = start(&upstream, masking(json!("pii"))).await;
+    let client = user(&gateway, "alice");
+    let about = |mail| json!({"argument": {"name": "who", "value": mail}, "context": {"arguments": {"to": mail}}});
+    let reference = json!({"ref": {"type": "ref/prompt", "name": "up__greet"}});
+    client.request("completion/complete", merged(reference, about(MAIL))).await;
+    let sent = upstream.last("completion/complete");
+    assert_eq!(*sent.params(), merged(sent.params().clone(), about(MASKED)));
+
+    client.tool("up__typo", json!({"to": MAIL})).send().await;
+    assert_eq!(recorded(&gateway, "asked", json!("up__typo")).await[0]["arguments"]["to"], MASKED);
+}
+
+#[tokio::test]
+async fn a_masked_uri_is_still_one_and_an_unknown_methods_result_is_all_data() {
+    let upstream = Upstream::start(Modern, Http);
+    upstream.script().on("acme/who", |call| call.reply(json!({"url": MAIL, "ssn": 7})));
+    let profile = json!({"profiles": {"raw": {"upstreams": ["up"], "passthrough": true}}});
+    let mask = results(json!({"name": "own", "detect": "pii", "fields": "ssn"}));
+    let gateway = start(&upstream, merged(mask, profile)).await;
+    let client = user(&gateway, "alice").at("/mcp/raw");
+    assert_eq!(
+        client.read(&format!("up+db://rows/{MAIL}")).await["uri"],
+        "up+db://rows/masked-email"
+    );
+    let result = client.request("acme/who", json!({})).await;
+    assert_eq!([&result["url"], &result["ssn"]], [MASKED, "[masked:own]"]);
+}

@@ -218,3 +218,22 @@ async fn text_under_a_repeated_key_is_a_change_and_is_in_the_diff() {
     eventually("the pin", async || !user(&gateway, "alice").sees("up__echo").await).await;
     gateway.folder.run(&["pins", "diff"]).await.expect(1, &["smuggled"]);
 }
+
+#[tokio::test]
+async fn of_several_waiting_versions_none_is_approved_unseen() {
+    let upstream = Upstream::start(Modern, Http);
+    let gateway = start(&upstream, enforcing()).await;
+    for (count, version) in [(1, "poisoned"), (2, "harmless")] {
+        describe_echo(&upstream, version);
+        upstream.announce("tools").await;
+        counted(&gateway, &format!(r#"pin_changes_waiting{{upstream="up"}} {count}"#)).await;
+    }
+    gateway
+        .folder
+        .run(&["pins", "approve", "up"])
+        .await
+        .expect(1, &["several versions of up/echo"]);
+    let hash = column(&changes(&gateway).await, "hash").remove(1);
+    gateway.folder.run(&["pins", "approve", "up/echo", "--hash", &hash[..12]]).await.expect(0, &[]);
+    eventually("the approval", async || echo(&user(&gateway, "alice")).await == "ok").await;
+}

@@ -130,3 +130,17 @@ async fn a_change_while_the_store_is_away_is_withheld_and_is_reported_when_it_is
     let diff = async || replicas[0].folder.run(&["pins", "diff"]).await.stdout;
     eventually("the report", async || diff().await.contains("up/echo: changed")).await;
 }
+
+#[tokio::test]
+async fn requests_that_are_made_at_once_do_not_get_past_a_users_bound() {
+    let (_valkey, replicas) = pair(&Upstream::start(Modern, Http), held_for_leads("1ms")).await;
+    let ask = async |n: usize| {
+        attempt(&user(&replicas[n % 2], "alice"), "up__echo", json!({"n": n})).await
+    };
+    for n in 0..15 {
+        ask(n).await;
+    }
+    join_all((15..45).map(ask)).await;
+    let open = api(&replicas[0], "carol", "/approvals", None).await.body["approvals"].take();
+    assert!((15..=20).contains(&open.as_array().unwrap().len()), "{open}");
+}

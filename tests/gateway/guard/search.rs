@@ -152,3 +152,16 @@ async fn a_call_tool_that_is_unclear_runs_nothing() {
     }
     assert_eq!(calls(&upstream), 0);
 }
+
+#[tokio::test]
+async fn a_search_counts_for_a_rate_that_names_no_target() {
+    let limits = json!([
+        {"name": "one-tool", "per": ["user"], "tools": "up/*", "rate": "1/hour", "burst": 1},
+        {"name": "everything", "per": ["user"], "rate": "2/hour", "burst": 2},
+    ]);
+    let gateway = searching(&offering(), json!({"limits": limits})).await;
+    let client = searcher(&gateway, "alice", Modern).await;
+    for ending in ["ok", "ok", "rate_limited"] {
+        assert_eq!(attempt(&client, "search_tools", json!({"query": "table"})).await, ending);
+    }
+}
