@@ -17,6 +17,7 @@ impl Catalog {
         let mut upstreams = self.stocks.iter().map(|stock| &stock.upstream);
         let is_meant = |upstream: &&Arc<Upstream>| {
             upstream.config.auth.needs_an_account()
+                && !viewer.party.caller.is_anonymous()
                 && self.connect_tool_of(upstream) == tool
                 && !upstream.gate.is_off()
                 && self.may_reach(viewer, upstream)

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::file::Findings;
 use super::{
-    Config, FilePath, HeaderKey, HttpUrl, Isolation, IssuerUrl, Period, Scope, Secret,
-    UpstreamConfig, UpstreamTls, is_protected,
+    Config, FilePath, HeaderKey, HttpUrl, Isolation, IssuerUrl, Network, OneOrMany, Period, Scope,
+    Secret, UpstreamConfig, UpstreamTls, is_protected,
 };
 
 /// How the gateway gets a token for an upstream. Give one of the ways.
@@ -96,6 +96,8 @@ pub struct UserOAuthConfig {
     pub resource: Option<String>,
     /// More parameters for the authorization request, such as `access_type: offline`.
     pub parameters: IndexMap<String, String>,
+    /// Private addresses and ranges that the upstream may send the gateway to. Default: none.
+    pub allow_networks: OneOrMany<Network>,
     /// TLS towards the authorization server.
     pub tls: UpstreamTls,
 }
@@ -160,6 +162,11 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
             let message =
                 format!("`{name}` is called as the caller, and without auth there is none");
             findings.error(&["upstreams", name], message, "set auth.issuers or auth.api_keys");
+        }
+        if upstream.auth.token_exchange.is_some() && config.auth.server.is_some() {
+            let message = "clients prefer auth.server, whose users have no token to exchange";
+            let at = ["upstreams", name, "auth", "token_exchange"];
+            findings.warn(&at, message, "use assertion or user_oauth for them");
         }
         if upstream.is_personal() && upstream.isolation() == Isolation::Shared {
             let message = "callers with credentials of their own cannot share a session";

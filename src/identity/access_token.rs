@@ -71,12 +71,21 @@ impl AccessTokens {
         Ok(())
     }
 
-    /// What is known stays, also if the store has lost it.
+    /// What the store has lost, or never got, is put back.
     async fn read_revoked(&self, database: &Database) -> anyhow::Result<()> {
-        let stored = database.list(&REVOKED, "").await?;
-        let mut revoked = self.revoked.lock();
-        revoked.extend(stored.into_iter().map(|(grant, at)| (grant, Time(at))));
-        revoked.retain(|_, at| at.plus(REMEMBERED) > Time::now());
+        let stored: HashMap<_, _> = database.list(&REVOKED, "").await?.into_iter().collect();
+        let mut missing = {
+            let mut revoked = self.revoked.lock();
+            revoked.extend(stored.iter().map(|(grant, at)| (grant.clone(), Time(*at))));
+            revoked.retain(|_, at| at.plus(REMEMBERED) > Time::now());
+            revoked.clone()
+        };
+        missing.retain(|grant, at| {
+            !stored.contains_key(grant) && at.plus(LONGEST_ACCESS) > Time::now()
+        });
+        for (grant, at) in missing {
+            database.add(&REVOKED, &grant, &at.0, Some(at.plus(REMEMBERED).remaining())).await?;
+        }
         Ok(())
     }
 
@@ -136,9 +145,10 @@ impl Identity {
     /// Ends a grant's access tokens, with their calls and streams: here now, and soon everywhere.
     pub async fn revoke_grant(&self, grant: &str) -> anyhow::Result<()> {
         let now = Time::now();
-        self.tokens.revoked.lock().insert(grant.into(), now);
-        self.review();
-        self.database.put(&REVOKED, grant, &now.0, Some(REMEMBERED)).await
+        if self.tokens.revoked.lock().insert(grant.into(), now).is_none() {
+            self.review();
+        }
+        self.database.add(&REVOKED, grant, &now.0, Some(REMEMBERED)).await.map(drop)
     }
 
     /// It never ends.

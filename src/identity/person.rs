@@ -113,6 +113,10 @@ impl Identity {
         self.roster.load().check_user(user, Some(since)).is_ok()
     }
 
+    pub fn suspended_users(&self) -> Vec<String> {
+        self.roster.load().suspended().map(|(user, _)| user.clone()).collect()
+    }
+
     /// The provider at which people sign in.
     pub fn provider(&self) -> Option<&Provider> {
         self.provider.as_ref().map(|issuer| &issuer.provider)

@@ -45,7 +45,7 @@ impl Client {
         Self::within(None, tls)
     }
 
-    /// A fence is for https alone.
+    /// A proxy reads the URL of plain HTTP itself, so a fence is for https and loopback alone.
     pub fn within(fence: Option<Fence>, tls: &UpstreamTls) -> anyhow::Result<Self> {
         let roots = tls.ca.as_deref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), read_roots)?;
         let files = tls.cert.as_deref().zip(tls.key.as_deref());

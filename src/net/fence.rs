@@ -31,12 +31,14 @@ impl Fence {
     /// so a name cannot mean one thing now and another a moment later.
     pub(super) async fn pin(&self, uri: &Uri) -> Result<Vec<Uri>, BoxError> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let found = tokio::net::lookup_host((host, uri.port_u16().unwrap_or(443))).await?;
+        let (scheme, port) =
+            if uri.scheme_str() == Some("http") { ("http", 80) } else { ("https", 443) };
+        let found = tokio::net::lookup_host((host, uri.port_u16().unwrap_or(port))).await?;
         let found: Vec<SocketAddr> = found.collect();
         if !found.iter().all(|address| self.lets_through(address.ip())) {
-            return Err("its address is private".into());
+            return Err("its address is private (allow_networks)".into());
         }
-        found.iter().map(|address| Ok(format!("https://{address}").parse()?)).collect()
+        found.iter().map(|address| Ok(format!("{scheme}://{address}").parse()?)).collect()
     }
 
     fn lets_through(&self, address: IpAddr) -> bool {

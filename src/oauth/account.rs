@@ -1,5 +1,6 @@
 //! The page that lists a user's connected accounts and authorised clients, and ends them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::response::{IntoResponse, Redirect, Response};
@@ -11,7 +12,7 @@ use super::browser::{Browser, Intent, Session};
 use super::grants::Grant;
 use super::page::{Page, Text};
 use crate::catalog::Viewer;
-use crate::upstream::{Account, Party, Upstream, key_of};
+use crate::upstream::{Account, Party, Upstream};
 
 pub async fn show(browser: Browser) -> Response {
     let page = match &browser.session {
@@ -35,9 +36,14 @@ impl Browser {
         Ok(Redirect::to(&server.url(ACCOUNT_PATH)).into_response())
     }
 
-    pub(super) async fn revoke(&self, session: &Session, id: &str) -> Result<Response, Page> {
-        if let Some(grant) = self.server.grant(&key_of(&session.caller.id, id)).await? {
-            self.server.revoke(&grant, "user").await?;
+    /// Ends all that a client has of this user, also the codes that it has not redeemed.
+    pub(super) async fn revoke(&self, session: &Session, client: &str) -> Result<Response, Page> {
+        // While the first round runs, the client may still get a code without being asked.
+        for _ in 0..2 {
+            let grants = self.server.grants_of(&session.caller.id).await?;
+            for grant in grants.iter().filter(|grant| grant.client == client) {
+                self.server.revoke(grant, "user").await?;
+            }
         }
         Ok(Redirect::to(&self.server.url(ACCOUNT_PATH)).into_response())
     }
@@ -72,8 +78,10 @@ impl Browser {
             .collect();
 
         let mut grants = server.grants_of(user).await?;
-        grants.retain(|grant| grant.next > 0 && server.identity.recognise(&grant.person).is_ok());
+        grants.retain(|grant| server.identity.recognise(&grant.person).is_ok());
         grants.sort_by_key(|grant| -grant.used);
+        let mut clients = HashSet::new();
+        grants.retain(|grant| clients.insert(grant.client.clone()));
         let grants = grants.iter().map(|grant| self.grant_row(grant)).collect();
 
         let content =
@@ -107,7 +115,7 @@ impl Browser {
 
     fn grant_row(&self, grant: &Grant) -> String {
         let details = format!(
-            "<small>{}</small><small>Allowed {}</small><small>Last token {}</small>",
+            "<small>{}</small><small>Allowed {}</small><small>Last used {}</small>",
             Text(&destination(&grant.redirect_uri).0),
             moment(grant.created),
             moment(grant.used),
@@ -115,7 +123,7 @@ impl Browser {
         row(
             &grant.client_name,
             &details,
-            &self.form(&Intent::Revoke(grant.id.clone()), "<button>Revoke</button>"),
+            &self.form(&Intent::Revoke(grant.client.clone()), "<button>Revoke</button>"),
         )
     }
 

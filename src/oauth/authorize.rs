@@ -10,13 +10,19 @@ use super::browser::{Browser, Intent, Session};
 use super::clients::Origin;
 use super::grants::{CODE_LIFETIME, Grant};
 use super::page::{Page, Text};
+use super::parameters::Scopes;
+use super::throttle::Deed;
 use super::token::Code;
-use crate::config::RedirectUri;
+use crate::config::{CONSOLE_CLIENT, RedirectUri};
 use crate::identity::Time;
 use crate::store::{Purpose, random};
 
 const MAX_STATE: usize = 2048;
 const MAX_SCOPE: usize = 1024;
+const OF_A_CLIENT: &str = "It will be able to use your tools and connected accounts, as you.";
+const OF_THE_CONSOLE: &str = "It will be able to administer this gateway as you, as far as your \
+                              groups allow. No MCP client needs this: allow it only if you have \
+                              just opened the console.";
 
 /// A request that has been checked.
 #[derive(Default, Deserialize, Serialize)]
@@ -28,8 +34,7 @@ pub struct Request {
     state: Option<String>,
     challenge: String,
     resource: String,
-    /// `None` asks for all that the user has.
-    scopes: Option<Vec<String>>,
+    scopes: Scopes,
 }
 
 pub async fn ask(browser: Browser, uri: Uri) -> Response {
@@ -104,10 +109,7 @@ impl Browser {
             query.get("resource").map_or_else(|| Some(resources.url("")), |it| resources.named(it));
         request.resource =
             resource.ok_or(("invalid_target", "resource is no endpoint of this gateway"))?;
-        // Clients send these out of habit, and alone they narrow nothing.
-        let is_habit =
-            |scope: &String| ["openid", "profile", "email", "offline_access"].contains(&&**scope);
-        request.scopes = query.scopes().filter(|scopes| !scopes.iter().all(is_habit));
+        request.scopes = query.scopes();
         Ok(())
     }
 
@@ -116,6 +118,7 @@ impl Browser {
         Ok(self.server.grants_of(&session.caller.id).await?.iter().any(|grant| {
             (&grant.client, &grant.redirect_uri, &grant.resource)
                 == (&request.client, &request.redirect_uri, &request.resource)
+                && grant.next > 0
                 && scopes.iter().all(|scope| grant.scopes.contains(scope))
                 && self.server.identity.recognise(&grant.person).is_ok()
         }))
@@ -130,7 +133,8 @@ impl Browser {
         let (place, is_local) = destination(&request.redirect_uri);
         let scopes = match &self.session {
             Some(session) => request.scopes_of(session),
-            None => request.scopes.clone().unwrap_or_default(),
+            None if request.scopes.are_a_habit() => vec!["All that you have".into()],
+            None => request.scopes.0.clone(),
         };
         let scopes = (!scopes.is_empty())
             .then(|| format!("<dt>Scopes</dt><dd>{}</dd>", Text(&scopes.join(", "))));
@@ -144,15 +148,18 @@ impl Browser {
                  that address."
             }
         };
+        let (power, endpoint) = match request.client.as_str() {
+            CONSOLE_CLIENT => (OF_THE_CONSOLE, String::new()),
+            _ => (OF_A_CLIENT, format!("<dt>Endpoint</dt><dd>{}</dd>", Text(&request.resource))),
+        };
         let facts = format!(
-            r#"<p>It will be able to use your tools and connected accounts, as you.</p>
+            r#"<p>{power}</p>
 <dl><dt>Client</dt><dd><bdi>{name}</bdi><small>{origin}</small></dd>
 <dt>Returns to</dt><dd><b>{place}</b><small>{uri}</small></dd>
-<dt>Endpoint</dt><dd>{resource}</dd>{scopes}</dl><p class="note">{warning}</p>"#,
+{endpoint}{scopes}</dl><p class="note">{warning}</p>"#,
             name = Text(&request.client_name),
             place = Text(&place),
             uri = Text(&request.redirect_uri),
-            resource = Text(&request.resource),
             scopes = scopes.unwrap_or_default(),
         );
         let deny = r#"<button name="choice" value="deny">Deny</button>"#;
@@ -194,7 +201,7 @@ impl Browser {
     }
 
     pub(super) fn deny(&self, request: &Request) -> Response {
-        if self.server.strangers.may_record() {
+        if self.server.throttle.admits(Deed::StrangersRecord) {
             let user = self.session.as_ref().map(|session| &session.caller.id);
             let details = json!({"user": user, "client": request.client, "address": self.address});
             self.server.gateway.audit.event("client_denied", details);
@@ -216,9 +223,7 @@ impl Browser {
 impl Request {
     /// Nobody can give a client a scope that they do not have.
     fn scopes_of(&self, session: &Session) -> Vec<String> {
-        let is_asked =
-            |scope: &&String| self.scopes.as_ref().is_none_or(|asked| asked.contains(scope));
-        session.caller.scopes.iter().filter(is_asked).cloned().collect()
+        self.scopes.out_of(&session.caller.scopes)
     }
 }
 

@@ -87,7 +87,11 @@ impl Server {
         let sent = RedirectUri::parse(sent.or(only)?).ok()?;
         let is_own =
             own.iter().flat_map(|uri| RedirectUri::parse(uri)).any(|uri| uri.covers(&sent));
-        (is_own && (client.origin == Origin::Operator || self.allows(&sent))).then_some(sent)
+        (is_own && self.allows_for(client, &sent)).then_some(sent)
+    }
+
+    pub(super) fn allows_for(&self, client: &Client, uri: &RedirectUri) -> bool {
+        client.origin == Origin::Operator || self.allows(uri)
     }
 
     /// Reads what a client says of itself. Redirect URIs that are not allowed are left out, since

@@ -12,6 +12,7 @@ use url::Url;
 
 use super::Server;
 use super::clients::Description;
+use super::throttle::Deed;
 use crate::identity::Time;
 use crate::net::oauth::lists;
 use crate::net::{Client, Fence};
@@ -60,11 +61,20 @@ impl Server {
 
     pub(super) async fn document(&self, id: &str, address: IpAddr) -> Result<Description, String> {
         let Documents { kept, fetches } = &self.documents;
-        if let Some((description, _)) = kept.get(id).filter(|(_, until)| Time::now() < *until) {
+        let known = kept.get(id);
+        let good_for = |grace| {
+            let good = known.clone().filter(|(_, until)| Time::now() < until.plus(grace));
+            good.map(|(description, _)| description)
+        };
+        if let Some(description) = good_for(Duration::ZERO) {
             return Ok(description);
         }
-        let place = fetches.try_acquire().ok().filter(|_| self.strangers.admits(address));
-        let _place = place.ok_or("too many documents are being fetched; try again in a minute")?;
+        let is_admitted = self.throttle.admits(Deed::Introduction(address));
+        let Some(_place) = fetches.try_acquire().ok().filter(|_| is_admitted) else {
+            // Strangers who take every place must not shut out the clients that are in use.
+            let busy = "too many documents are being fetched; try again in a minute";
+            return good_for(GREATEST_AGE).ok_or(busy.into());
+        };
         let config = &self.config.metadata_documents;
         let fetch = async {
             let client = Client::within(Some(Fence::allowing(&config.allow_networks)), &config.tls);
@@ -76,7 +86,7 @@ impl Server {
         };
         // The cause would tell a stranger about the gateway's network.
         let answer = fetch.await.map_err(|why: String| {
-            if self.strangers.may_record() {
+            if self.throttle.admits(Deed::StrangersRecord) {
                 tracing::warn!("cannot fetch the client document {id}: {}", Printable(why));
             }
             "the client's document cannot be fetched"

@@ -49,10 +49,11 @@ impl Server {
         self.gateway.database.get(&GRANTS, key).await
     }
 
-    /// It lapses unless its code is redeemed. Past a user's share, their least used grant ends.
+    /// It lapses unless its code is redeemed. Past a user's share, a grant ends: one that waits,
+    /// or else one of the same client, or else the least used.
     pub(super) async fn add_grant(&self, grant: &Grant) -> anyhow::Result<Ticket> {
         let mut others = self.grants_of(&grant.user).await?;
-        others.sort_by_key(|other| std::cmp::Reverse((other.next > 0, other.used)));
+        others.sort_by_key(|other| (other.next == 0, other.client == grant.client, -other.used));
         for surplus in others.iter().skip(MAX_PER_USER - 1) {
             self.revoke(surplus, "too_many").await?;
         }

@@ -10,6 +10,7 @@ use http::HeaderMap;
 use serde_json::json;
 
 use super::Server;
+use super::throttle::Deed;
 use crate::catalog::{CALL_TOOL, Missing};
 use crate::gateway::{Answers, Client, Outcome, Stop};
 use crate::mcp::{Features, Json, Kind, Method, Notification, Object, compat};
@@ -61,7 +62,9 @@ impl Server {
         };
         let details =
             json!({"user": user(client), "upstream": upstream.name, "by_elicitation": may_ask});
-        self.gateway.audit.event("account_link_sent", details);
+        if self.throttle.admits(Deed::LinkRecord(user(client).into())) {
+            self.gateway.audit.event("account_link_sent", details);
+        }
         if !may_ask {
             return self.word(client, first);
         }

@@ -84,7 +84,7 @@ pub struct Server {
     has_accounts: bool,
     documents: documents::Documents,
     endpoints: provider::Discovered,
-    strangers: throttle::Throttle,
+    throttle: throttle::Throttle,
     room: Arc<Semaphore>,
 }
 
@@ -116,7 +116,7 @@ impl Server {
             has_accounts: gateway.config.upstreams.values().any(|it| it.auth.needs_an_account()),
             documents: documents::Documents::default(),
             endpoints: provider::Discovered::default(),
-            strangers: throttle::Throttle::default(),
+            throttle: throttle::Throttle::default(),
             room: Arc::new(Semaphore::new(MAX_REQUESTS)),
         }))
     }

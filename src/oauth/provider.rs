@@ -12,13 +12,23 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::parameters::Parameters;
+use super::throttle::Deed;
 use super::{CALLBACK_PATH, Server, unverifiable};
 use crate::config::{HttpUrl, OidcConfig};
 use crate::identity::{Denied, Person, Provider, Source, Time};
 use crate::net::oauth::{Issued, Registration, challenge_of, is_from_issuer, lists};
 use crate::store::random;
-use crate::upstream::{in_turn, key_of};
+use crate::upstream::{in_turn, insist, key_of};
 
+/// Any other refusal of the token endpoint is the operator's to mend.
+const ABOUT_THE_USER: [&str; 6] = [
+    "invalid_grant",
+    "access_denied",
+    "unauthorized",
+    "login_required",
+    "interaction_required",
+    "consent_required",
+];
 const METADATA_AGE: Duration = Duration::from_mins(5);
 
 /// The last good metadata, and until when it is fresh.
@@ -42,11 +52,19 @@ pub struct Errand {
 }
 
 impl Server {
-    /// Where to send the browser.
-    pub(super) async fn begin_at_provider(&self) -> Result<(Url, Errand), Denied> {
+    /// Where to send the browser. After a sign-out the provider must ask who is there.
+    pub(super) async fn begin_at_provider(
+        &self,
+        has_signed_out: bool,
+    ) -> Result<(Url, Errand), Denied> {
         let (config, endpoints) = (self.provider()?.0, self.endpoints().await?);
         let [state, nonce] = [random::<16>(), random()].map(hex::encode);
         let verifier = hex::encode(random::<32>());
+        let mut parameters = config.parameters.clone();
+        if has_signed_out {
+            let prompt = parameters.entry("prompt".into()).or_default();
+            *prompt = format!("login {prompt}").trim_end().into();
+        }
         let mut url = Url::clone(&endpoints.authorization);
         url.query_pairs_mut()
             .extend_pairs([
@@ -63,7 +81,7 @@ impl Server {
                 ("code_challenge", &*challenge_of(&verifier)),
                 ("code_challenge_method", "S256"),
             ])
-            .extend_pairs(&config.parameters);
+            .extend_pairs(parameters);
         Ok((url, Errand { state, nonce, verifier }))
     }
 
@@ -114,6 +132,9 @@ impl Server {
     pub(super) async fn read_again(&self, user: &str, person: &Person) -> Result<Person, Denied> {
         let Source::Provider(earlier) = &person.source else { return Ok(person.clone()) };
         let (name, config) = (person.signed_in.to_string(), self.provider()?.0);
+        if !self.throttle.admits(Deed::Refresh(user.into())) {
+            return Err(Denied::Unverifiable(format!("{user} causes too many refreshes")));
+        }
         let refresh = async {
             let old = self.refresh_token(user, &name).await.map_err(unverifiable)?;
             let old = old.ok_or_else(|| invalid("the provider gave no refresh token"))?;
@@ -121,7 +142,9 @@ impl Server {
                 .ask_provider(&[("grant_type", "refresh_token"), ("refresh_token", &old)])
                 .await?;
             if let Some(new) = issued.refresh_token.as_ref().filter(|new| **new != old) {
-                self.replace_refresh_token(user, &name, &old, new).await.map_err(unverifiable)?;
+                insist(|| self.replace_refresh_token(user, &name, &old, new))
+                    .await
+                    .map_err(unverifiable)?;
             }
             Ok::<_, Denied>(issued)
         };
@@ -137,14 +160,19 @@ impl Server {
                 .collect(),
             None => return Err(invalid("the provider's refresh says nothing of the user")),
         };
+        let had_groups = !self.identity.recognise(person)?.caller.groups.is_empty();
         let person = Person { source: self.with_userinfo(claims, &issued).await?, ..*person };
-        let is_same = *self.identity.recognise(&person)?.caller.id == *user;
-        is_same
-            .then_some(person)
-            .ok_or_else(|| invalid("the provider's refresh names another user"))
+        let caller = self.identity.recognise(&person)?.caller;
+        if *caller.id != *user {
+            return Err(invalid("the provider's refresh names another user"));
+        }
+        // They may be in ID tokens alone, and a user in no group passes the rules that deny one.
+        if issued.id_token.is_none() && had_groups && caller.groups.is_empty() {
+            return Err(invalid("the provider's refresh has no ID token, and UserInfo no groups"));
+        }
+        Ok(person)
     }
 
-    /// Only `invalid_grant` is about the user. Any other refusal is the operator's to mend.
     async fn ask_provider(&self, form: &[(&str, &str)]) -> Result<Issued, Denied> {
         let ((config, provider), endpoints) = (self.provider()?, self.endpoints().await?);
         let gateway =
@@ -152,7 +180,7 @@ impl Server {
         gateway.request_token(&provider.client, endpoints.token.as_str(), form).await.map_err(
             |error| {
                 let cause = format!("the provider gave no token: {error}");
-                if error.is("invalid_grant") {
+                if ABOUT_THE_USER.iter().any(|code| error.is(code)) {
                     Denied::Invalid(cause)
                 } else {
                     Denied::Unverifiable(cause)

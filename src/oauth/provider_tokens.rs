@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Server;
-use crate::identity::{Person, Source};
+use crate::identity::{Person, Source, Time};
 use crate::store::{Purpose, Table};
 use crate::upstream::key_of;
 
@@ -21,7 +21,10 @@ impl Server {
 
     pub(super) async fn forget_at_provider(&self, user: &str) -> anyhow::Result<()> {
         for (key, _) in self.gateway.database.list(&REFRESH_TOKENS, &key_of(user, "")).await? {
-            self.gateway.database.take(&REFRESH_TOKENS, &key).await?;
+            let signed_in = key.rsplit('/').next().and_then(|name| name.parse().ok());
+            if signed_in.is_none_or(|at| !self.identity.stands_since(user, Time(at))) {
+                self.gateway.database.take(&REFRESH_TOKENS, &key).await?;
+            }
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::At;
 use super::clients::{digest_of, registered_id};
 use super::metadata::CLIENT_AUTH_METHODS;
+use super::throttle::Deed;
 use super::token::Refusal;
 use crate::identity::Time;
 use crate::store::{Purpose, random};
@@ -29,7 +30,7 @@ pub async fn register(
         return Err(Refusal::new("access_denied", "clients cannot register here")
             .with(StatusCode::FORBIDDEN));
     }
-    if !server.strangers.admits(address) {
+    if !server.throttle.admits(Deed::Introduction(address)) {
         let refusal =
             Refusal::new("temporarily_unavailable", "too many registrations; wait a minute");
         return Err(refusal.with(StatusCode::TOO_MANY_REQUESTS));
@@ -52,7 +53,7 @@ pub async fn register(
     }
 
     let (name, redirect_uris) = (description.name, description.redirect_uris);
-    if server.strangers.may_record() {
+    if server.throttle.admits(Deed::StrangersRecord) {
         let details = json!({
             "client": registered_id(&id), "name": name, "redirect_uris": redirect_uris,
             "address": address,

@@ -13,6 +13,8 @@ use super::provider::Errand;
 use crate::identity::{Denied, Person};
 use crate::store::Purpose;
 
+/// A cookie.
+const SIGNED_OUT: &str = "signed-out";
 const ERRAND_LIFETIME: Duration = Duration::from_mins(15);
 /// Browsers drop a cookie of more than 4096 bytes.
 const MAX_COOKIE: usize = 4000;
@@ -93,7 +95,9 @@ impl Browser {
                 Ok(self.deny(&request))
             }
             (Intent::Leave(url), _) => {
-                Ok(self.sign_out().await.map(|()| Redirect::to(&url))?.into_response())
+                self.sign_out().await?;
+                self.set_cookie(SIGNED_OUT, "1", ERRAND_LIFETIME);
+                Ok(Redirect::to(&url).into_response())
             }
             (Intent::Connect(upstream), Some(session)) => {
                 self.connect(&session, &upstream, &form).await
@@ -101,7 +105,7 @@ impl Browser {
             (Intent::Disconnect(upstream), Some(session)) => {
                 self.disconnect(&session, &upstream).await
             }
-            (Intent::Revoke(grant), Some(session)) => self.revoke(&session, &grant).await,
+            (Intent::Revoke(client), Some(session)) => self.revoke(&session, &client).await,
             (intent, Some(session)) => match self.confirmed(session).await? {
                 Some(session) => self.go_on(intent, &session).await,
                 None => self.go_to_provider(intent).await,
@@ -142,7 +146,8 @@ impl Browser {
 
     /// What the user has agreed to waits in a cookie, so only this browser can come back with it.
     async fn go_to_provider(&mut self, intent: Intent) -> Result<Response, Page> {
-        let (url, errand) = self.server.begin_at_provider().await?;
+        let (url, errand) =
+            self.server.begin_at_provider(self.cookie(SIGNED_OUT).is_some()).await?;
         let sealed = self.server.seal(
             Purpose::SignIn,
             &[&errand.state],
@@ -168,6 +173,7 @@ impl Browser {
         match (self.server.finish_at_provider(&errand, &self.query).await?, intent) {
             (Some(person), intent) => {
                 let session = self.sign_in(person).await?;
+                self.set_cookie(SIGNED_OUT, "", Duration::ZERO);
                 self.go_on(intent, &session).await
             }
             (None, Intent::Authorize(request)) => Ok(self.deny(&request)),

@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 use super::clients::Client;
 use super::grants::{Grant, Ticket};
 use super::parameters::Parameters;
+use super::throttle::Deed;
 use super::{At, FailedSignIn, Server, unverifiable};
+use crate::config::RedirectUri;
 use crate::identity::{Access, Denied};
 use crate::net::oauth::challenge_of;
 use crate::store::Purpose;
@@ -44,19 +46,7 @@ pub async fn issue(
     let (form, client) = server.authenticate(&headers, &body)?;
     let (ticket, event) = match required(&form, "grant_type")? {
         "authorization_code" => (server.open_code(&form, &client)?, "token_issued"),
-        "refresh_token" => {
-            let ticket = server.open(
-                Purpose::RefreshToken,
-                &[&client.id],
-                required(&form, "refresh_token")?,
-            );
-            (
-                ticket.ok_or_else(|| {
-                    invalid("the refresh token has expired, or is not this client's")
-                })?,
-                "token_refreshed",
-            )
-        }
+        "refresh_token" => (server.open_refresh_token(&form, &client)?, "token_refreshed"),
         _ => {
             return Err(Refusal::new(
                 "unsupported_grant_type",
@@ -77,12 +67,13 @@ pub async fn issue(
             "the grant is for another resource, or for one that is gone",
         ));
     }
-    let can_refresh = server.confirm(&mut grant, ticket.number > 0).await?;
+    if !server.throttle.admits(Deed::Token(grant.id.clone())) {
+        let refusal = Refusal::new("temporarily_unavailable", "too many refreshes; wait a minute");
+        return Err(refusal.with(StatusCode::TOO_MANY_REQUESTS));
+    }
+    let can_refresh = server.confirm(&mut grant, &client, ticket.number > 0).await?;
 
-    // A client may ask for less than it was granted. One that names none of it gets all.
-    let asked =
-        form.scopes().filter(|asked| asked.iter().any(|scope| grant.scopes.contains(scope)));
-    grant.scopes.retain(|scope| asked.as_ref().is_none_or(|asked| asked.contains(scope)));
+    grant.scopes = form.scopes().out_of(&grant.scopes);
     let Grant { id, person, resource, scopes, .. } = &grant;
     let (token, seconds) = server.identity.issue(&Access {
         grant: id,
@@ -99,9 +90,7 @@ pub async fn issue(
     let next = server.advance(&ticket, person, until).await?;
 
     let mut answer = json!({"access_token": token, "token_type": "Bearer", "expires_in": seconds});
-    if !scopes.is_empty() {
-        answer["scope"] = scopes.join(" ").into();
-    }
+    answer["scope"] = scopes.join(" ").into();
     if can_refresh {
         answer["refresh_token"] =
             server.seal(Purpose::RefreshToken, &[&client.id], until.remaining(), &next).into();
@@ -120,10 +109,12 @@ pub async fn revoke(Extension(server): At, headers: HeaderMap, body: Bytes) -> R
             _ => return Ok(()),
         },
     };
-    if let Some(grant) = server.grant(&key).await.map_err(unverifiable)? {
-        server.revoke(&grant, "client").await.map_err(unverifiable)?;
-    }
-    Ok(())
+    let revoked = match server.grant(&key).await.map_err(unverifiable)? {
+        Some(grant) => server.revoke(&grant, "client").await,
+        // A store that has lost the grant has not ended its access tokens.
+        None => server.identity.revoke_grant(key.rsplit('/').next().unwrap_or_default()).await,
+    };
+    Ok(revoked.map_err(unverifiable)?)
 }
 
 impl Server {
@@ -152,6 +143,13 @@ impl Server {
         Ok((form, client))
     }
 
+    fn open_refresh_token(&self, form: &Parameters, client: &Client) -> Result<Ticket, Refusal> {
+        let token = required(form, "refresh_token")?;
+        let ticket = self.open(Purpose::RefreshToken, &[&client.id], token);
+        Ok(ticket
+            .ok_or_else(|| invalid("the refresh token has expired, or is not this client's"))?)
+    }
+
     /// Without the verifier a code is nothing, and so it cannot end its grant either.
     fn open_code(&self, form: &Parameters, client: &Client) -> Result<Ticket, Refusal> {
         let code: Option<Code> = self.open(Purpose::Code, &[&client.id], required(form, "code")?);
@@ -164,10 +162,20 @@ impl Server {
     }
 
     /// Ends a grant whose person no longer counts. Says whether they can be confirmed again later.
-    async fn confirm(&self, grant: &mut Grant, is_refresh: bool) -> Result<bool, Denied> {
+    async fn confirm(
+        &self,
+        grant: &mut Grant,
+        client: &Client,
+        is_refresh: bool,
+    ) -> Result<bool, Denied> {
         let confirmed = async {
             if *self.identity.recognise(&grant.person)?.caller.id != *grant.user {
                 return Err(invalid("its user goes by another id now"));
+            }
+            if !RedirectUri::parse(&grant.redirect_uri)
+                .is_ok_and(|uri| self.allows_for(client, &uri))
+            {
+                return Err(invalid("its redirect URI is no longer allowed"));
             }
             if is_refresh {
                 grant.person = self.read_again(&grant.user, &grant.person).await?;

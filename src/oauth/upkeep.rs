@@ -1,13 +1,21 @@
 //! What the server does unasked: it follows the accounts in the store, and forgets suspended users.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use super::Server;
 use crate::identity::Time;
 use crate::telemetry::Printable;
 use crate::upstream::Account;
 
+const RETRY: Duration = Duration::from_secs(2);
+
 impl Server {
     /// Keeps this replica's copy of the accounts current. It never ends.
-    pub async fn keep_up(&self) {
+    pub async fn keep_up(self: &Arc<Self>) {
+        if !self.accounts.is_read() {
+            self.gateway.host.spawn(self.clone().catch_up());
+        }
         let mut changes = self.accounts.changes();
         loop {
             changes.next().await;
@@ -15,7 +23,6 @@ impl Server {
                 changes.retry().await;
                 continue;
             };
-            // This also finds the users who were suspended while no gateway ran.
             let (standing, void): (Vec<_>, _) = stored.into_iter().partition(|it| self.stands(it));
             self.accounts.publish(standing, |account, is_another| {
                 self.gateway.catalog.follow_account(&account.upstream, &account.user, is_another);
@@ -26,9 +33,9 @@ impl Server {
         }
     }
 
-    /// Removes what a suspension has made void.
+    /// Removes what a suspension has made void, however long the store is away.
     pub async fn forget(&self, user: &str) {
-        let forget = async {
+        let forget = async || {
             let mut accounts = self.accounts.stored(Some(user)).await?;
             accounts.retain(|account| !self.stands(account));
             self.disconnect_suspended(accounts).await?;
@@ -39,19 +46,30 @@ impl Server {
             }
             self.forget_at_provider(user).await
         };
-        if let Err(error) = forget.await {
-            tracing::error!(
-                "cannot remove the grants and accounts of {}: {error:#}",
-                Printable(user)
-            );
+        let Err(error) = forget().await else { return };
+        tracing::warn!("cannot yet remove what {} had: {error:#}", Printable(user));
+        while forget().await.is_err() {
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// What may have happened while no gateway ran: suspensions, and a new secret.
+    async fn catch_up(self: Arc<Self>) {
+        for user in self.identity.suspended_users() {
+            self.forget(&user).await;
+        }
+        if self.gateway.config.secret.len() > 1 {
+            while self.accounts.seal_anew().await.is_err() {
+                tokio::time::sleep(RETRY).await;
+            }
+            tracing::info!("the connected accounts are sealed with the first secret");
         }
     }
 
     async fn disconnect_suspended(&self, accounts: Vec<Account>) -> anyhow::Result<()> {
         for account in accounts {
-            self.accounts
-                .disconnect(&account, self.upstream(&account.upstream).as_ref(), "suspended")
-                .await?;
+            let upstream = self.upstream(&account.upstream);
+            self.accounts.disconnect(&account, upstream.as_ref(), "suspended").await?;
         }
         Ok(())
     }

@@ -27,7 +27,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::Context;
 use parking_lot::RwLock;
 
-pub use account::{Account, Accounts, Callback, in_turn, key_of};
+pub use account::{Account, Accounts, Callback, in_turn, insist, key_of};
 pub use backoff::Backoff;
 pub use call::{Audience, Call, Logs, Owner, Party, SessionId};
 pub use connection::{Connection, Server};
@@ -70,7 +70,7 @@ struct Endpoint {
     client: Client,
     credential: Option<credential::Credential>,
     /// For the authorization server of `user_oauth`.
-    authority: Option<Box<Client>>,
+    authority: Option<Box<account::Clients>>,
 }
 
 impl Upstream {
@@ -79,7 +79,8 @@ impl Upstream {
         let (config, has_users) = (&whole.upstreams[name], whole.auth.is_on());
         let endpoint = config.url.as_deref().map(|url| {
             let credential = credential::Credential::new(config, url, &host.asserter)?;
-            let authority = config.auth.user_oauth.as_ref().map(|oauth| Client::new(&oauth.tls));
+            let authority =
+                config.auth.user_oauth.as_ref().map(|oauth| account::Clients::new(oauth, url));
             let (client, authority) =
                 (Client::new(&config.tls)?, authority.transpose()?.map(Box::new));
             anyhow::Ok(Endpoint { url: url.clone(), client, credential, authority })
@@ -95,7 +96,7 @@ impl Upstream {
             is_personal: has_users && config.is_personal(),
             has_users,
             place: (config.url.as_ref().filter(|_| config.auth.needs_an_account()))
-                .map(|url| account::digest_of(&url[..url::Position::AfterPath])),
+                .map(|url| account::digest_of(url.as_str())),
             host: host.clone(),
             endpoint: endpoint.transpose().with_context(|| format!("upstream `{name}`"))?,
             era: RwLock::new(config.era.fixed()),

@@ -85,6 +85,7 @@ impl Accounts {
             scopes,
             renewal: Renewal {
                 client,
+                configured: protected.configured_client(),
                 token_url: endpoint("token_endpoint").unwrap_or_default(),
                 revocation_url: endpoint("revocation_endpoint"),
                 resource: authority.resource,

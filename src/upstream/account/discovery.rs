@@ -1,5 +1,6 @@
 //! From an upstream's 401 to its authorization server, as the MCP specification orders it.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -10,9 +11,9 @@ use tokio::time::timeout;
 use url::{Position, Url};
 
 use super::challenge::{Challenge, add_scopes};
-use crate::config::{HttpUrl, UserOAuthConfig, is_loopback, is_protected};
-use crate::net::Client;
+use crate::config::{HttpUrl, Network, UserOAuthConfig, is_loopback, is_protected};
 use crate::net::oauth::lists;
+use crate::net::{Client, Fence};
 use crate::upstream::transport::request;
 use crate::upstream::{Endpoint, Upstream};
 
@@ -36,6 +37,25 @@ pub struct Protected<'a> {
     endpoint: &'a Endpoint,
 }
 
+/// For an upstream's authorization server.
+pub struct Clients {
+    free: Client,
+    fenced: Client,
+}
+
+impl Clients {
+    /// An upstream on the gateway's own machine may have its server there too.
+    pub fn new(config: &UserOAuthConfig, upstream: &Url) -> anyhow::Result<Self> {
+        let mut networks = config.allow_networks.to_vec();
+        if upstream.host_str().is_some_and(is_loopback) {
+            let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+            networks.extend(loopback.map(|address| Network(address.into())));
+        }
+        let fenced = Client::within(Some(Fence::allowing(&networks)), &config.tls)?;
+        Ok(Self { free: Client::new(&config.tls)?, fenced })
+    }
+}
+
 impl<'a> Protected<'a> {
     pub fn of(upstream: &'a Upstream) -> anyhow::Result<Self> {
         let parts = upstream.config.auth.user_oauth.as_deref().zip(upstream.endpoint.as_ref());
@@ -43,10 +63,22 @@ impl<'a> Protected<'a> {
         Ok(Self { upstream, config, endpoint })
     }
 
-    /// The upstream's own TLS settings hold for its own origin.
+    /// An origin that the operator did not write is reached only through the fence.
     pub fn client_for(&self, url: &str) -> &'a Client {
-        let is_own = Url::parse(url).is_ok_and(|url| url.origin() == self.endpoint.url.origin());
-        self.endpoint.authority.as_deref().filter(|_| !is_own).unwrap_or(&self.endpoint.client)
+        let is_at = |known: &Url| Url::parse(url).is_ok_and(|url| url.origin() == known.origin());
+        let mut written = self.config.issuer.iter().map(|it| &it.url).chain(&self.config.token_url);
+        match self.endpoint.authority.as_deref().filter(|_| !is_at(&self.endpoint.url)) {
+            None => &self.endpoint.client,
+            Some(clients) if written.any(|known| is_at(known)) => &clients.free,
+            Some(clients) => &clients.fenced,
+        }
+    }
+
+    /// The client that the operator registered, and whatever they said of its server.
+    pub fn configured_client(&self) -> Option<String> {
+        let issuer = self.config.issuer.as_ref().map_or("", |issuer| &issuer.text);
+        let token_url = self.config.token_url.as_ref().map_or("", |url| url.as_str());
+        Some(format!("{} {issuer} {token_url}", self.config.client_id.as_ref()?))
     }
 
     pub async fn discover(&self) -> anyhow::Result<Authority> {
@@ -99,7 +131,8 @@ impl<'a> Protected<'a> {
         let url = &self.endpoint.url;
         let root = format!("{}/.well-known/oauth-protected-resource", &url[..Position::BeforePath]);
         let places = match &challenge.resource_metadata {
-            Some(named) => vec![self.checked(named, "resource_metadata")?.to_string()],
+            Some(named) if named.starts_with(&root) => vec![named.clone()],
+            Some(named) => vec![protected_url(named, "resource_metadata")?.to_string()],
             None => vec![format!("{root}{}", url.path().trim_end_matches('/')), root],
         };
         let Some(described) = self.first_of(&places).await? else { return Ok(Value::Null) };
@@ -115,7 +148,7 @@ impl<'a> Protected<'a> {
     }
 
     async fn metadata_of(&self, issuer: &str) -> anyhow::Result<Value> {
-        let url = self.checked(issuer, "issuer")?;
+        let url = protected_url(issuer, "issuer")?;
         let (origin, path) = (&url[..Position::BeforePath], url.path().trim_end_matches('/'));
         let mut places = vec![
             format!("{origin}/.well-known/oauth-authorization-server{path}"),
@@ -133,10 +166,10 @@ impl<'a> Protected<'a> {
             "{issuer:.200} does not say that it supports PKCE with S256"
         );
         for key in ["authorization_endpoint", "token_endpoint"] {
-            self.checked(metadata[key].as_str().unwrap_or_default(), key)?;
+            protected_url(metadata[key].as_str().unwrap_or_default(), key)?;
         }
         for key in ["registration_endpoint", "revocation_endpoint"] {
-            metadata[key].as_str().map(|url| self.checked(url, key)).transpose()?;
+            metadata[key].as_str().map(|url| protected_url(url, key)).transpose()?;
         }
         Ok(metadata)
     }
@@ -155,20 +188,12 @@ impl<'a> Protected<'a> {
         }
         Ok(None)
     }
+}
 
-    /// A URL that the upstream chose is https, and leads to this machine only if its own does.
-    fn checked(&self, text: &str, what: &str) -> anyhow::Result<HttpUrl> {
-        let url = HttpUrl::parse(text).map_err(|_| anyhow!("its {what} is no http(s) URL"))?;
-        let is_local = |url: &Url| url.host_str().is_some_and(is_loopback);
-        let may_be_local = is_local(&self.endpoint.url)
-            || self.config.issuer.as_ref().is_some_and(|issuer| is_local(&issuer.url));
-        let is_sound = is_protected(&url) && (may_be_local || !is_local(&url));
-        ensure!(
-            is_sound || url.origin() == self.endpoint.url.origin(),
-            "its {what} at {url:?} is not https, or is on the gateway's own machine"
-        );
-        Ok(url)
-    }
+fn protected_url(text: &str, what: &str) -> anyhow::Result<HttpUrl> {
+    let url = HttpUrl::parse(text).map_err(|_| anyhow!("its {what} is no http(s) URL"))?;
+    ensure!(is_protected(&url), "its {what} at {url:?} is not https");
+    Ok(url)
 }
 
 /// Whether a resource is the endpoint, or a folder above it.

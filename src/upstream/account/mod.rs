@@ -22,10 +22,11 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 pub use self::connect::Callback;
-pub use self::turn::in_turn;
+pub use self::discovery::Clients;
+pub use self::turn::{in_turn, insist};
 use super::{Failure, Fault, Upstream};
 use crate::audit::Audit;
-use crate::config::KeyDigest;
+use crate::config::{ANONYMOUS, KeyDigest};
 use crate::store::{Changes, Database, Edit, Purpose, Sealer, Table};
 
 /// By [`key_of`].
@@ -73,6 +74,10 @@ impl Accounts {
 
     pub fn changes(&self) -> Changes {
         self.database.changes(&ACCOUNTS)
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.copy.load().is_some()
     }
 
     /// Those of one user, or of all, as the store has them.
@@ -183,8 +188,9 @@ impl Upstream {
     /// Whether this user must connect an account of their own, or connect it anew.
     pub fn lacks_account_of(&self, user: &str) -> bool {
         self.place.is_some()
+            && user != ANONYMOUS
             && self.host.accounts.get().is_some_and(|accounts| {
-                accounts.copy.load().is_some()
+                accounts.is_read()
                     && accounts.find(self, user).is_none_or(|account| account.is_wanting())
             })
     }
@@ -196,7 +202,13 @@ impl Upstream {
     pub async fn account_of(&self, user: &str) -> Result<(&Arc<Accounts>, Arc<Account>), Failure> {
         let unused = || Failure::new(Fault::NoCredential, "only a running gateway uses accounts");
         let accounts = self.host.accounts.get().ok_or_else(unused)?;
-        let is_read = || accounts.copy.load().is_some();
+        if user == ANONYMOUS {
+            return Err(Failure::new(
+                Fault::NoCredential,
+                "it takes only callers who have signed in",
+            ));
+        }
+        let is_read = || accounts.is_read();
         if !is_read() && !Box::pin(accounts.until(CATCH_UP, is_read)).await {
             return Err(Failure::unavailable("the connected accounts cannot be read"));
         }

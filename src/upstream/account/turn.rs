@@ -31,3 +31,34 @@ pub async fn in_turn<T>(
     database.update(&TURNS, key, release).await.ok();
     Ok(done)
 }
+
+/// Repeats a write for a part of the turn. Once a token is rotated, to lose it is to lose all.
+pub async fn insist<F>(write: impl Fn() -> F) -> anyhow::Result<()>
+where
+    F: Future<Output = anyhow::Result<()>>,
+{
+    let deadline = Instant::now() + LONGEST_TURN / 2;
+    loop {
+        match write().await {
+            Err(_) if Instant::now() < deadline => sleep(LOOK_INTERVAL * 5).await,
+            written => return written,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_outlasts_a_short_outage_and_gives_up_within_the_turn() {
+        let began = Instant::now();
+        let back_after = |outage| async move {
+            anyhow::ensure!(began.elapsed() > outage, "the store is away");
+            Ok(())
+        };
+        assert!(insist(|| back_after(Duration::from_secs(5))).await.is_ok());
+        assert!(insist(|| back_after(Duration::MAX)).await.is_err());
+        assert!(began.elapsed() < LONGEST_TURN);
+    }
+}

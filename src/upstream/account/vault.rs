@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::discovery::Protected;
-use super::{Account, Accounts, in_turn};
+use super::{Account, Accounts, in_turn, insist};
 use crate::identity::Time;
 use crate::net::oauth::{Issued, Registration, TokenError};
 use crate::store::{Edit, Purpose, Table};
@@ -38,6 +38,8 @@ pub struct Tokens {
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Renewal {
     pub client: Registration,
+    /// [`Protected::configured_client`] when the account was connected.
+    pub configured: Option<String>,
     pub token_url: String,
     pub revocation_url: Option<String>,
     pub resource: Option<String>,
@@ -74,6 +76,19 @@ impl Accounts {
             }
             remaining => Ok((tokens.access_token, remaining)),
         }
+    }
+
+    /// Moves every token to the first secret, so that the others can go.
+    pub async fn seal_anew(&self) -> anyhow::Result<()> {
+        for account in self.stored(None).await? {
+            let anew = |held: Option<String>| {
+                let tokens = held.and_then(|held| self.open::<Tokens>(account.binding(), &held));
+                let sealed = tokens.map(|tokens| self.seal(account.binding(), &tokens));
+                (sealed.map_or(Edit::Keep, |sealed| Edit::Put(sealed, None)), ())
+            };
+            self.database.update(&TOKENS, &account.id, anew).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn store_tokens(
@@ -133,7 +148,7 @@ impl Accounts {
         let unless_gone = |held: Option<String>| {
             (held.map_or(Edit::Keep, |_| Edit::Put(sealed.clone(), None)), ())
         };
-        self.database.update(&TOKENS, &account.id, unless_gone).await.map_err(away)?;
+        insist(|| self.database.update(&TOKENS, &account.id, unless_gone)).await.map_err(away)?;
         Ok(tokens)
     }
 
@@ -219,16 +234,15 @@ impl Renewal {
         self.client_now(protected).request_token(protected.client_for(url), url, &form).await
     }
 
-    /// The secret of a configured client may have been changed since.
-    fn client_now(&self, Protected { config, .. }: &Protected) -> Registration {
-        match config.client_id.as_ref().filter(|id| **id == self.client.id) {
-            Some(id) => Registration::new(
-                id,
-                config.client_secret.as_ref(),
-                config.client_auth.unwrap_or(self.client.auth),
-            ),
-            None => self.client.clone(),
+    /// The secret of a configured client may have been changed since. If its server has changed
+    /// too, the new secret is not for this one.
+    fn client_now(&self, protected: &Protected) -> Registration {
+        if self.configured.is_none() || self.configured != protected.configured_client() {
+            return self.client.clone();
         }
+        let config = protected.config;
+        let auth = config.client_auth.unwrap_or(self.client.auth);
+        Registration::new(&self.client.id, config.client_secret.as_ref(), auth)
     }
 }
 

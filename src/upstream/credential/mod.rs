@@ -196,7 +196,7 @@ pub fn describe(config: &UpstreamConfig, party: &Party, headers: &mut HeaderMap)
 
 fn token_of(caller: &Caller) -> Result<&str, Failure> {
     let token = caller.token.as_ref().map(|token| token.expose());
-    token.ok_or_else(|| missing("it takes only callers who signed in with the identity provider"))
+    token.ok_or_else(|| missing("it takes only callers who bring a token of the identity provider"))
 }
 
 fn missing(why: &str) -> Failure {

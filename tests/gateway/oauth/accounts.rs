@@ -293,3 +293,17 @@ async fn a_401_to_the_gateways_probe_counts_as_reachable() {
     hub.site.next().logged("hub is up").await;
     hub.site.next().folder.run(&["check", "--connect"]).await.expect(0, &["hub"]);
 }
+
+#[tokio::test]
+async fn an_account_that_nobody_uses_outlasts_the_rotation_of_the_secret() {
+    let [old, new] =
+        ["old", "new"].map(|word| format!("the {word} secret, which is long enough for one"));
+    let mut hub = Hub::start(Store::Sqlite, Modern, json!({}), json!({"secret": old})).await;
+    hub.connect("alice", "ada").await;
+    hub.site.reconfigure(|config| config["secret"] = json!([new, old])).await;
+    hub.site.restart().await;
+    hub.site.next().logged("sealed with the first secret").await;
+    hub.site.reconfigure(|config| config["secret"] = json!(new)).await;
+    hub.site.restart().await;
+    assert_eq!(hub.caller("alice").say("hub__echo").await, "ada");
+}

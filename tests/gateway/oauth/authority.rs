@@ -33,6 +33,8 @@ pub struct State {
     /// The RFC 9728 metadata of an upstream.
     pub resource: Value,
     pub is_down: bool,
+    /// The error with which it refuses every token request.
+    pub refusal: Option<&'static str>,
     /// As Google does, it gives a refresh token once, and only for `access_type=offline`.
     pub is_sparing: bool,
     /// Each code and token, with the request that it goes back to and its `user`.
@@ -45,7 +47,11 @@ pub struct State {
 
 impl Authority {
     pub async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::start_at("127.0.0.1:0").await
+    }
+
+    pub async fn start_at(address: &str) -> Self {
+        let listener = TcpListener::bind(address).await.unwrap();
         let [metadata, issued, claims, userinfo] = [(); 4].map(|()| json!({}));
         let authority = Self {
             issuer: format!("http://{}/", listener.local_addr().unwrap()),
@@ -164,6 +170,7 @@ impl Authority {
             "/register" => {
                 (201, json!({"client_id": "registered", "client_secret": "the-registered-secret"}))
             }
+            "/token" if state.refusal.is_some() => (400, json!({"error": state.refusal})),
             "/token" => self
                 .issue(&mut state, &form)
                 .map_or((400, json!({"error": "invalid_grant"})), |it| (200, it)),

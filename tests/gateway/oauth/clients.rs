@@ -112,6 +112,9 @@ async fn the_operator_narrows_redirect_hosts_and_ends_registration() {
     let app = App::register(&site, json!({"redirect_uris": ["https://my.app.test/"]})).await;
     let tokens = app.sign_in(&site, "bob").await;
 
+    site.reconfigure(|config| config["auth"]["server"]["redirect_hosts"] = json!(["other.test"]))
+        .await;
+    assert_eq!(error_of(&app.refresh(&site, &tokens).await), (400, "invalid_grant"));
     site.reconfigure(|config| config["auth"]["server"]["registration"] = json!(false)).await;
     assert_eq!(App::registration(&site, json!({})).await.status, 403);
     assert_eq!(error_of(&app.refresh(&site, &tokens).await), (401, "invalid_client"));
@@ -205,4 +208,14 @@ async fn a_document_that_is_wrong_too_large_or_elsewhere_is_refused() {
     .await;
     assert_mentions(&page_for(&site, &app, App::REDIRECT).await.text, &["not accepted here"]);
     assert_eq!(host.journal().len(), 1, "no redirect is followed, and no unsound id is fetched");
+}
+
+#[tokio::test]
+async fn a_known_document_serves_while_no_more_may_be_fetched() {
+    let (host, app, config) = described(json!({}), "max-age=0");
+    let site = Site::start(config).await;
+    assert_eq!(page_for(&site, &app, App::REDIRECT).await.status, 200);
+    eventually("the limit", async || App::registration(&site, json!({})).await.status == 429).await;
+    assert_eq!(page_for(&site, &app, App::REDIRECT).await.status, 200);
+    assert_eq!(host.journal().len(), 1);
 }

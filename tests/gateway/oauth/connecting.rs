@@ -126,3 +126,43 @@ async fn a_server_without_metadata_is_reached_at_configured_endpoints() {
     hub.connect("alice", "ada").await;
     assert!(hub.authority.requests("/.well-known/openid-configuration").is_empty());
 }
+
+#[tokio::test]
+async fn a_new_secret_goes_to_the_same_issuer_and_not_to_a_former_one() {
+    let hub = Hub::plain(Sqlite).await;
+    let configure = async |issuer: &str, secret: &str| {
+        let oauth = json!({"issuer": issuer, "client_id": "ours", "client_secret": secret, "client_auth": "post"});
+        hub.site
+            .reconfigure(|config| config["upstreams"]["hub"]["auth"]["user_oauth"] = oauth.clone())
+            .await;
+    };
+    configure(&hub.authority.issuer, "first").await;
+    hub.connect("alice", "ada").await;
+    hub.connect("bob", "bert").await;
+    hub.authority.forget("access");
+    let other = Authority::start().await;
+    for (issuer, user, name, sent) in
+        [(&hub.authority, "alice", "ada", "second"), (&other, "bob", "bert", "first")]
+    {
+        configure(&issuer.issuer, "second").await;
+        hub.until_echo(user, name).await;
+        assert_eq!(hub.authority.requests("/token").pop().unwrap()["client_secret"], sent);
+    }
+}
+
+/// All of 127.0.0.0/8 is this machine on Linux, and only 127.0.0.1 is allowed unasked.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_upstream_sends_the_gateway_to_no_private_address_that_the_operator_did_not_allow() {
+    let (hub, private) = (Hub::plain(Sqlite).await, Authority::start_at("127.0.0.2:0").await);
+    hub.authority.state().resource["authorization_servers"] = json!([private.issuer]);
+    assert_eq!(hub.set_out("alice", PAGE).await.1.status, 400);
+    hub.site.next().logged("its address is private").await;
+    assert!(private.requests("/.well-known/oauth-authorization-server").is_empty());
+    for oauth in [json!({"allow_networks": ["127.0.0.2"]}), json!({"issuer": private.issuer})] {
+        hub.site
+            .reconfigure(|config| config["upstreams"]["hub"]["auth"]["user_oauth"] = oauth.clone())
+            .await;
+        assert_eq!(hub.set_out("alice", PAGE).await.1.status, 303);
+    }
+}

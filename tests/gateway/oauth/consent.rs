@@ -166,3 +166,62 @@ async fn without_a_public_url_a_page_under_another_name_points_to_its_own() {
     assert_mentions(&request.send().await.text, &[&own]);
     assert_eq!(site.get("/oauth/account").await.status, 200);
 }
+
+#[tokio::test]
+async fn revoke_ends_every_grant_and_code_of_a_client_which_must_then_ask_again() {
+    let site = Site::start(json!({})).await;
+    let (app, mut alice) = (
+        App::register(&site, json!({"redirect_uris": [WEB]})).await,
+        Browser::of(&site, "alice").await,
+    );
+    let (url, first) = (app.url(json!({})), app.sign_in(&site, "alice").await);
+    let second =
+        app.tokens_for(&site, &query_of(alice.open(&site, &url).await.header("location"))).await;
+    let kept = query_of(alice.open(&site, &url).await.header("location"));
+
+    let page = alice.open(&site, "/oauth/account").await;
+    assert_eq!(page.text.matches(">Revoke<").count(), 1);
+    alice.press(&site, &page, "Revoke", json!({})).await;
+    assert_eq!(
+        (site.status_at("/mcp", &first).await, site.status_at("/mcp", &second).await),
+        (401, 401)
+    );
+    assert_eq!(error_of(&app.redeem(&site, &kept, json!({})).await), (400, "invalid_grant"));
+    assert_eq!(alice.open(&site, &url).await.status, 200);
+}
+
+#[tokio::test]
+async fn a_client_that_keeps_asking_crowds_out_only_its_own_grants() {
+    let site = Site::start(json!({})).await;
+    let (app, mut alice) = (
+        App::register(&site, json!({"redirect_uris": [WEB]})).await,
+        Browser::of(&site, "alice").await,
+    );
+    let (editors, first) =
+        (App::editor().sign_in(&site, "alice").await, app.sign_in(&site, "alice").await);
+    for _ in 0..100 {
+        app.tokens_for(
+            &site,
+            &query_of(alice.open(&site, &app.url(json!({}))).await.header("location")),
+        )
+        .await;
+    }
+    assert_eq!(
+        (site.status_at("/mcp", &first).await, site.status_at("/mcp", &editors).await),
+        (401, 200)
+    );
+}
+
+#[tokio::test]
+async fn the_page_says_when_all_scopes_or_the_admin_api_are_asked_for() {
+    let site = Site::start(json!({"admin": {"listen": "127.0.0.1:0"}})).await;
+    assert_mentions(
+        &site.get(&App::editor().url(json!({"scope": "openid"}))).await.text,
+        &["All that you have"],
+    );
+    let console = App {
+        redirect: "http://localhost:8081/console/".into(),
+        ..App::named("tollhouse-console")
+    };
+    assert_mentions(&site.get(&console.url(json!({}))).await.text, &["administer this gateway"]);
+}

@@ -111,3 +111,12 @@ async fn an_endpoint_that_searches_invites_too() {
     assert!(!alice.sees(TOOL).await);
     assert_eq!(said(&alice.call("call_tool", json!({"name": "hub__echo"})).await), "ada");
 }
+
+#[tokio::test]
+async fn a_caller_without_a_credential_is_not_invited() {
+    let config = json!({"auth": {"danger_allow_anonymous": true}});
+    let hub = Hub::start(Sqlite, Modern, json!({}), config).await;
+    let stranger = hub.site.next().caller(Modern);
+    assert!(!stranger.sees(TOOL).await);
+    assert_mentions(&stranger.say(TOOL).await, &["only callers who have signed in"]);
+}

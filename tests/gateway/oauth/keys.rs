@@ -49,6 +49,13 @@ async fn a_client_gets_no_scope_that_the_key_lacks() {
     );
     let more = json!({"grant_type": "refresh_token", "refresh_token": tokens["refresh_token"], "scope": "read write"});
     assert_eq!(app.post(&site, "/oauth/token", more).await.body["scope"], "read");
+
+    site.reconfigure(|config| config["auth"]["api_keys"][0]["scopes"] = json!(["read", "email"]))
+        .await;
+    for (asked, given) in [("admin", ""), ("openid email", "email"), ("openid", "read email")] {
+        let answer = app.answer_for(&site, &key_of("alice"), json!({"scope": asked})).await;
+        assert_eq!(app.tokens_for(&site, &answer).await["scope"], given);
+    }
 }
 
 #[tokio::test]

@@ -228,3 +228,32 @@ async fn rules_read_the_providers_claims_and_its_users_get_only_the_listed_scope
         "read"
     );
 }
+
+#[tokio::test]
+async fn a_refresh_that_loses_the_groups_or_wants_the_user_has_them_sign_in_again() {
+    let (provider, app) = (Authority::start().await, App::editor());
+    provider.state().claims = json!({"groups": ["contractors"]});
+    let site = Site::start(config(&provider, json!({}))).await;
+    let (one, other) =
+        (sign_in(&site, &provider, &app).await, sign_in(&site, &provider, &app).await);
+    provider.state().issued = json!({"id_token": null});
+    assert_eq!(error_of(&app.refresh(&site, &one).await), (400, "invalid_grant"));
+    for (refusal, status) in [("invalid_client", 503), ("interaction_required", 400)] {
+        provider.state().refusal = Some(refusal);
+        assert_eq!(app.refresh(&site, &other).await.status, status, "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn after_a_sign_out_the_provider_is_told_to_ask_who_is_there() {
+    let (provider, app) = (Authority::start().await, App::editor());
+    let site = Site::start(config(&provider, json!({"parameters": {"prompt": "consent"}}))).await;
+    let (mut browser, redirect) = set_out(&site, &app).await;
+    browser.open(&site, &provider.approve(&redirect, "alice", json!({}))).await;
+    let page = browser.open(&site, &app.url(json!({}))).await;
+    browser.press(&site, &page, "Not you?", json!({})).await;
+    let page = browser.open(&site, &app.url(json!({}))).await;
+    let again = browser.press(&site, &page, "Sign in and allow", json!({})).await;
+    let prompts = [redirect, again].map(|it| query_of(it.header("location"))["prompt"].take());
+    assert_eq!(prompts, ["consent", "login consent"]);
+}

@@ -204,3 +204,28 @@ async fn while_the_store_is_away_tokens_work_and_a_refresh_is_put_off() {
     site.valkey.as_mut().unwrap().start_again().await;
     eventually("a refresh", async || app.refresh(&site, &tokens).await.status == 200).await;
 }
+
+#[tokio::test]
+async fn a_client_that_refreshes_in_a_loop_is_slowed_and_no_other() {
+    let (site, app) = (Site::start(json!({})).await, App::editor());
+    let (mut looping, other) =
+        (app.sign_in(&site, "alice").await, app.sign_in(&site, "alice").await);
+    for _ in 0..19 {
+        looping = app.refresh(&site, &looping).await.body;
+    }
+    assert_eq!(error_of(&app.refresh(&site, &looping).await), (429, "temporarily_unavailable"));
+    assert_eq!(app.refresh(&site, &other).await.status, 200);
+}
+
+#[tokio::test]
+async fn a_store_that_loses_its_data_revives_no_token_and_makes_none_irrevocable() {
+    let (mut site, app) = (site::Store::Valkey.start(json!({})).await, App::editor());
+    let (early, late) = (app.sign_in(&site, "alice").await, app.sign_in(&site, "alice").await);
+    app.post(&site, "/oauth/revoke", json!({"token": early["access_token"]})).await;
+    site.valkey.as_ref().unwrap().flush().await;
+    site.event("store_emptied").await;
+    app.post(&site, "/oauth/revoke", json!({"token": late["refresh_token"]})).await;
+    site.until_status(&late, 401).await;
+    site.gateways[0].restart().await;
+    site.until_status(&early, 401).await;
+}
