@@ -22,12 +22,15 @@ replicas: 1
 publicUrl: ""
 
 # The gateway's configuration. It goes into a ConfigMap, so write secrets as ${file:...} or ${VAR}.
+# Quote text that Helm would read as something else, such as "no", "007" and "1.10".
 # The chart sets listen, admin.listen, public_url, state_dir, secret, store.redis_url, tls.cert,
 # tls.key, drain and kubernetes.namespaces from the values here, and adds to allowed_hosts.
 config:
   upstreams: {}
   # Without this, a pod with no CPU limit starts a worker for each core of its node.
   workers: 2
+  # What fits the memory limit in `resources`. Raise them together.
+  bounds: {client_connections: 20000, listen_streams: 20000}
 
 # Pods are replaced when a key changes that needs a restart, and reload the others. With `true`,
 # any change replaces them, so that a faulty one stops the rollout.
@@ -150,7 +153,7 @@ serviceAccount:
   name: ""
   annotations: {}
 
-# The memory limit has room for the default `bounds`, and none for stdio servers.
+# The memory limit is meant for `config.bounds`, and has no room for stdio servers.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 1Gi}

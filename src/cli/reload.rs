@@ -40,7 +40,7 @@ impl Running {
         tls: Option<Arc<Acceptor>>,
     ) -> anyhow::Result<Self> {
         let discovery = Discovery::start(&config).await?;
-        let admission = discovery.admit(&config, None);
+        let admission = discovery.admit(&config);
         let gateway = Gateway::start(Arc::new(admission.added_to(&config)), Role::Serve).await?;
         let resources = Resources::new(&config, address);
         let identity = Identity::open(&config, resources, gateway.database.clone(), tls).await;
@@ -113,8 +113,9 @@ impl Running {
 
     /// What cannot be applied now is tried again at the next look.
     async fn rediscover(&mut self) {
-        self.discovery.refresh(&self.edge.gateway.database).await;
-        let admission = self.admit(&self.file);
+        let gateway = &self.edge.gateway;
+        self.discovery.refresh(&gateway.database, &gateway.catalog.snapshot()).await;
+        let admission = self.discovery.admit(&self.file);
         if admission.admitted == self.admission.admitted {
             self.admission = admission;
         } else if let Err(error) = self.apply(self.file.clone()).await {
@@ -123,13 +124,10 @@ impl Running {
         self.discovery.report(&self.admission, &self.edge.gateway.audit);
     }
 
-    fn admit(&self, file: &Config) -> Admission {
-        self.discovery.admit(file, Some(&self.edge.gateway.catalog.snapshot()))
-    }
-
     /// Nothing takes effect until all that can fail is done.
     async fn apply(&mut self, file: Arc<Config>) -> anyhow::Result<()> {
-        let (watches, admission) = (self.discovery.watches_for(&file).await?, self.admit(&file));
+        let watches = self.discovery.watches_for(&file).await?;
+        let admission = self.discovery.admit(&file);
         let config = Arc::new(admission.added_to(&file));
         let (gateway, identity) = (&self.edge.gateway, &self.edge.identity);
         let resources = Resources::new(&config, self.address);

@@ -40,8 +40,8 @@ async fn with_services(
     gateway: &Arc<Gateway>,
     discovery: &mut Discovery,
 ) -> anyhow::Result<Arc<Gateway>> {
-    discovery.consult(&gateway.database).await?;
-    let admission = discovery.admit(&gateway.config, Some(&gateway.catalog.snapshot()));
+    discovery.consult(&gateway.database, &gateway.catalog.snapshot()).await?;
+    let admission = discovery.admit(&gateway.config);
     for (name, why) in &admission.skipped {
         eprintln!("warning: the Service {name} is skipped: {}", Printable(why));
     }

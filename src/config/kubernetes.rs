@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::file::Findings;
+use super::upstream::ClientFeature;
 use super::{Config, Glob, HttpUrl, Labels, OneOrMany, Prefix, UpstreamConfig};
 
 /// The one label of a discovered upstream. A Service cannot choose it, so rules can rely on it.
@@ -21,6 +22,9 @@ pub struct KubernetesConfig {
     pub namespaces: OneOrMany<String>,
     /// The most Services that are taken from one namespace. Default: 100.
     max_services: Option<NonZeroUsize>,
+    /// What a Service may ask of clients. Default: nothing.
+    #[serde(default)]
+    client_features: Vec<ClientFeature>,
 }
 
 impl KubernetesConfig {
@@ -45,11 +49,15 @@ impl Config {
             .then(|| Cow::Owned(UpstreamConfig::labelled(labels_in(namespace))))
     }
 
-    /// Adds a discovered upstream. It has the defaults, and so no credential and no header.
+    /// Adds a discovered upstream. It has no credential and no header.
     pub fn add_service(&mut self, name: &str, url: HttpUrl, prefix: Prefix) {
         let namespace = name.split('.').next().unwrap_or_default();
-        self.parts.add(format!("upstreams/{name}"), (url.as_str(), prefix.as_str()));
-        let upstream = UpstreamConfig::labelled(labels_in(namespace)).at(url, prefix);
+        let mut upstream = UpstreamConfig::labelled(labels_in(namespace)).at(url, prefix);
+        upstream.client_features =
+            self.kubernetes.iter().flat_map(|it| it.client_features.clone()).collect();
+        let url = upstream.url.as_ref().map(|url| url.as_str());
+        let part = (url, upstream.prefix(name).as_str().to_owned(), upstream.features().bits());
+        self.parts.add(format!("upstreams/{name}"), part);
         self.upstreams.insert(name.into(), upstream);
     }
 
@@ -72,6 +80,12 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
     if !cfg!(feature = "kubernetes") {
         let help = "build it with the cargo feature `kubernetes`, or remove the key";
         findings.error(&["kubernetes"], "this build of Tollhouse has no discovery", help);
+    }
+    let is_bare = |(name, it): &(&String, &UpstreamConfig)| it.prefix(name).as_str().is_empty();
+    for (name, _) in config.upstreams.iter().filter(is_bare) {
+        let message =
+            format!("a Service can take names that `{name}` has not listed to the gateway");
+        findings.warn(&["upstreams", name, "prefix"], message, "give it a prefix");
     }
     let at = ["kubernetes", "namespaces"];
     if kubernetes.namespaces.is_empty() {

@@ -51,7 +51,7 @@ pub struct UpstreamConfig {
     /// Who shares a legacy session or a child. Default: `session` for a URL, `user` for a command.
     isolation: Option<Isolation>,
     /// What the upstream may ask of clients. Default: elicitation and sampling.
-    client_features: Vec<ClientFeature>,
+    pub(super) client_features: Vec<ClientFeature>,
     /// The longest that a call may take.
     pub timeout: Period,
     /// The longest that starting, the handshake, or a page of a list may take.
@@ -221,7 +221,7 @@ pub enum Isolation {
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum ClientFeature {
+pub(super) enum ClientFeature {
     Elicitation,
     Sampling,
     Roots,

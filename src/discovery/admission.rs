@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::bare::BarePrefixes;
 use super::offer::{Offer, Sight};
 use super::roll::{Roll, namespace_of};
-use crate::catalog::Snapshot;
 use crate::config::{Config, HttpUrl, Prefix};
-use crate::mcp::Kind;
 
 /// Both are by upstream name.
 #[derive(Clone, Default, PartialEq)]
@@ -21,21 +20,31 @@ impl Admission {
         file: &Config,
         roll: &Roll,
         sights: &BTreeMap<String, Sight>,
-        listed: Option<&Snapshot>,
+        bare: &BarePrefixes,
     ) -> Self {
         let mut admission = Self::default();
         let Some(kubernetes) = &file.kubernetes else { return admission };
         let is_watched =
             |name: &str| kubernetes.namespaces.iter().any(|it| it == namespace_of(name));
-        let (mut holders, mut counts) = (configured_prefixes(file, listed), HashMap::new());
+        let (mut holders, mut counts) = (configured_prefixes(file, bare), HashMap::new());
+        let mut kept = HashMap::new();
         let most = kubernetes.max_services();
-        for (name, offer) in roll.by_seniority().filter(|(name, _)| is_watched(name)) {
+        for (name, claim) in roll.by_seniority().filter(|(name, _)| is_watched(name)) {
+            let offer = &claim.offer;
             let Some((_, prefix)) = parse(offer) else { continue };
+            if claim.left.is_some() {
+                kept.entry(prefix.in_uri()).or_insert(name);
+                continue;
+            }
+            let keeper =
+                kept.get(&prefix.in_uri()).filter(|it| namespace_of(it) != namespace_of(name));
             let count = counts.entry(namespace_of(name)).or_insert(0);
             let why = if file.upstreams.contains_key(name) {
                 "the configuration has an upstream of that name".into()
             } else if let Some(holder) = holders.get(&prefix.in_uri()) {
                 format!("the prefix `{}` belongs to `{holder}`", offer.prefix)
+            } else if let Some(keeper) = keeper {
+                format!("the prefix `{}` is kept for `{keeper}`, which has just gone", offer.prefix)
             } else {
                 // Also past the cap, or a namespace could later make room and push a junior out.
                 holders.insert(prefix.in_uri(), name.as_str());
@@ -75,32 +84,15 @@ fn parse(offer: &Offer) -> Option<(HttpUrl, Prefix)> {
 
 /// The holder of each prefix, spelt as in URIs, where the fewest differences survive. An upstream
 /// without a prefix holds those that its own names start with.
-fn configured_prefixes<'a>(
-    file: &'a Config,
-    listed: Option<&Snapshot>,
-) -> HashMap<String, &'a str> {
+fn configured_prefixes<'a>(file: &'a Config, bare: &BarePrefixes) -> HashMap<String, &'a str> {
     let mut holders = HashMap::new();
     for (name, upstream) in &file.upstreams {
-        let prefix = upstream.prefix(name).in_uri();
-        if !prefix.is_empty() {
-            holders.insert(prefix, name.as_str());
-            continue;
-        }
-        let shelf = listed.and_then(|listed| listed.shared_shelf(listed.upstream(name)?));
-        let entries = shelf.into_iter().flat_map(|shelf| Kind::ALL.map(|kind| shelf.entries(kind)));
-        for prefix in entries.flatten().filter_map(|it| seeming_prefix(it.kind, &it.exposed)) {
-            holders.entry(prefix).or_insert(name.as_str());
+        match upstream.prefix(name).in_uri() {
+            own if own.is_empty() => bare.of(name).for_each(|prefix| {
+                holders.entry(prefix.clone()).or_insert(name.as_str());
+            }),
+            own => drop(holders.insert(own, name.as_str())),
         }
     }
     holders
-}
-
-fn seeming_prefix(kind: Kind, exposed: &str) -> Option<String> {
-    let (start, _) = match exposed.strip_prefix("ui://") {
-        _ if kind.is_named() => exposed.split_once("__"),
-        Some(rest) => rest.split_once('/'),
-        None => exposed.split_once('+'),
-    }?;
-    let prefix = Prefix::parse(start).ok().map(|prefix| prefix.in_uri());
-    prefix.or_else(|| Some(start.to_ascii_lowercase()))
 }

@@ -4,6 +4,7 @@
 //! offers, each with its seniority, and [`Admission`] says which of them join the configuration.
 
 mod admission;
+mod bare;
 mod offer;
 mod roll;
 #[cfg(feature = "kubernetes")]
@@ -11,7 +12,7 @@ mod service;
 #[cfg_attr(not(feature = "kubernetes"), path = "no_watch.rs")]
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::admission::Admission;
+use self::bare::BarePrefixes;
 use self::offer::Sight;
 use self::roll::Roll;
 use self::watch::Watch;
@@ -43,9 +45,12 @@ pub struct Discovery {
     sights: BTreeMap<String, Sight>,
     news: Arc<Notify>,
     roll: Roll,
+    bare: BarePrefixes,
     /// When the store was last given the roll as it is now.
     shared_at: Option<Instant>,
     reported: Admission,
+    /// Upstreams that have gone, and whose last calls still feed their metrics.
+    gone: BTreeSet<String>,
 }
 
 /// The watches that a configuration needs. Dropping them changes nothing.
@@ -82,29 +87,37 @@ impl Discovery {
 
     /// Takes in what the watches have seen, and agrees on seniority with the store. While the store
     /// is away, this process's own memory serves.
-    pub async fn refresh(&mut self, database: &Database) {
+    pub async fn refresh(&mut self, database: &Database, running: &Snapshot) {
         self.look();
+        if self.sights.is_empty() {
+            return;
+        }
+        let bare = self.bare.updated(running);
         let is_due = self.shared_at.is_none_or(|then| then.elapsed() > SHARE_INTERVAL);
-        if is_due && !self.sights.is_empty() {
-            let shared = timeout(STORE_PATIENCE, self.roll.share(database, &self.sights)).await;
-            if let Ok(Ok(roll)) = shared {
-                self.roll = roll;
-            }
+        if is_due || bare != self.bare {
+            let share = async {
+                let roll = self.roll.share(database, &self.sights).await?;
+                anyhow::Ok((roll, BarePrefixes::share(database, running).await?))
+            };
+            let shared = timeout(STORE_PATIENCE, share).await.ok().and_then(Result::ok);
+            let alone = || (self.roll.merged(&Roll::default(), &self.sights), bare);
+            (self.roll, self.bare) = shared.unwrap_or_else(alone);
             self.shared_at = Some(Instant::now());
         }
     }
 
     /// As [`Self::refresh`], for a command, which leaves the store as it is.
-    pub async fn consult(&mut self, database: &Database) -> anyhow::Result<()> {
+    pub async fn consult(&mut self, database: &Database, running: &Snapshot) -> anyhow::Result<()> {
         if !self.watches.is_empty() {
             self.roll = self.roll.merged(&Roll::read(database).await?, &self.sights);
+            self.bare = BarePrefixes::read(database).await?.updated(running);
         }
         Ok(())
     }
 
-    /// `file` has no discovered upstream. `listed` is what the running upstreams have listed.
-    pub fn admit(&self, file: &Config, listed: Option<&Snapshot>) -> Admission {
-        Admission::new(file, &self.roll, &self.sights, listed)
+    /// `file` has no discovered upstream.
+    pub fn admit(&self, file: &Config) -> Admission {
+        Admission::new(file, &self.roll, &self.sights, &self.bare)
     }
 
     /// The namespaces that are not being followed, each with the reason.
@@ -118,12 +131,14 @@ impl Discovery {
     /// Tells the log, the audit log and the metrics what is in force now.
     pub fn report(&mut self, now: &Admission, audit: &Audit) {
         METRICS.discovered(now.admitted.len(), now.skipped.len(), self.outages().count());
+        self.gone.retain(|name| !now.admitted.contains_key(name) && !METRICS.calls.forget(name));
         if self.reported == *now {
             return;
         }
         let before = std::mem::replace(&mut self.reported, now.clone());
         for name in before.admitted.keys().filter(|name| !now.admitted.contains_key(*name)) {
             tracing::info!("{name} is no longer an upstream");
+            self.gone.insert(name.clone());
             audit.event("upstream_undiscovered", json!({"target": name}));
         }
         for (name, offer) in new_in(&now.admitted, &before.admitted) {

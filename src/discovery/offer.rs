@@ -24,9 +24,15 @@ pub struct Sight {
     pub services: Option<Arc<Services>>,
     /// Why `services` may be out of date.
     pub outage: Option<String>,
+    /// The outage is a lasting refusal, and `services` is empty for that reason.
+    pub is_withdrawn: bool,
 }
 
 impl Sight {
+    pub fn is_current(&self) -> bool {
+        self.outage.is_none() || self.is_withdrawn
+    }
+
     pub fn is_blank(&self) -> bool {
         self.services.is_none() && self.outage.is_none()
     }

@@ -23,8 +23,10 @@ use crate::upstream::Backoff;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// For each page of a list.
 const LIST_PATIENCE: Duration = Duration::from_secs(30);
-/// A watch is renewed after this many seconds, which bounds how long a dead one goes unnoticed.
-const WATCH_SECONDS: u32 = 60;
+/// A quiet watch cannot be told from a dead one, so after this long the namespace is listed anew.
+const QUIET: Duration = Duration::from_secs(90);
+/// A Role may be missing for a moment. After this long, it was taken away on purpose.
+const FORBIDDEN_PATIENCE: Duration = Duration::from_secs(60);
 /// Labelled Services in one namespace. Past it, the namespace counts as unreadable.
 const MOST_SERVICES: usize = 2000;
 
@@ -42,8 +44,10 @@ struct Follower {
 }
 
 enum Break {
-    /// The API server no longer has the history since the last event.
+    /// The watch is too old to go on, which is no fault.
     Expired,
+    /// The gateway may not list the namespace.
+    Forbidden(String),
     Failed(String),
 }
 
@@ -57,10 +61,13 @@ impl Watch {
         // Retries in the client would hide an outage, and HTTPS_PROXY is meant for upstreams.
         (config.default_retry, config.proxy_url) = (false, None);
         let client = Client::try_from(config).context("cannot use the Kubernetes credentials")?;
+        Ok(Self::through(client, namespace, news))
+    }
 
+    fn through(client: Client, namespace: &str, news: Arc<Notify>) -> Self {
         let (api, sight) = (Api::namespaced(client, namespace), Arc::<Mutex<Sight>>::default());
         let follower = Follower { namespace: namespace.into(), api, sight: sight.clone(), news };
-        Ok(Self { sight, _task: AbortOnDropHandle::new(tokio::spawn(follower.run())) })
+        Self { sight, _task: AbortOnDropHandle::new(tokio::spawn(follower.run())) }
     }
 
     pub fn sight(&self) -> Sight {
@@ -71,25 +78,34 @@ impl Watch {
 impl Follower {
     /// Each break is followed by a whole new list, so nothing that happened meanwhile is missed.
     async fn run(self) {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut forbidden_since) = (Backoff::default(), None);
         loop {
-            let began = Instant::now();
-            if let Break::Failed(why) = self.follow().await {
-                self.fail(why);
+            let (began, since) = (Instant::now(), forbidden_since.take());
+            match self.follow().await {
+                Break::Expired => {}
+                Break::Failed(why) => self.fail(why),
+                Break::Forbidden(why) => {
+                    self.fail(why);
+                    if forbidden_since.insert(since.unwrap_or(began)).elapsed() > FORBIDDEN_PATIENCE
+                    {
+                        self.withdraw();
+                    }
+                }
             }
             sleep(backoff.wait_after(began.elapsed())).await;
         }
     }
 
     async fn follow(&self) -> Break {
-        let config = watcher::Config::default().labels(service::SELECTOR).timeout(WATCH_SECONDS);
+        let config = watcher::Config::default().labels(service::SELECTOR);
         let mut events = pin!(watcher::watcher(self.api.clone(), config));
         let (mut services, mut is_listed) = (Services::new(), false);
         loop {
-            let patience = if is_listed { Duration::MAX } else { LIST_PATIENCE };
+            let patience = if is_listed { QUIET } else { LIST_PATIENCE };
             let event = match timeout(patience, events.next()).await {
                 Ok(Some(Ok(event))) => event,
                 Ok(Some(Err(error))) => return error.into(),
+                Err(_) if is_listed => return Break::Expired,
                 Ok(None) | Err(_) => return Break::Failed("the API server does not answer".into()),
             };
             match event {
@@ -114,17 +130,25 @@ impl Follower {
     }
 
     fn publish(&self, services: Services) {
-        let now = Sight { services: Some(Arc::new(services)), outage: None };
+        let now = Sight { services: Some(Arc::new(services)), ..Sight::default() };
         if std::mem::replace(&mut *self.sight.lock(), now).outage.is_some() {
             tracing::info!("watching the namespace {} again", self.namespace);
         }
         self.news.notify_one();
     }
 
+    fn withdraw(&self) {
+        let mut sight = self.sight.lock();
+        sight.services = Some(Arc::default());
+        if !std::mem::replace(&mut sight.is_withdrawn, true) {
+            tracing::warn!("the namespace {} stays forbidden, so its upstreams go", self.namespace);
+        }
+    }
+
     fn fail(&self, why: String) {
         if self.sight.lock().outage.replace(why.clone()).is_none() {
             let (namespace, why) = (&self.namespace, Printable(why));
-            tracing::warn!("cannot watch the namespace {namespace}, whose upstreams stay: {why}");
+            tracing::warn!("cannot watch the namespace {namespace}: {why}");
         }
         self.news.notify_one();
     }
@@ -135,6 +159,9 @@ impl From<watcher::Error> for Break {
         use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
 
         match error {
+            InitialListFailed(kube::Error::Api(status)) if status.code == 403 => {
+                Self::Forbidden(format!("403 {:.500}", status.message))
+            }
             WatchError(status)
             | InitialListFailed(kube::Error::Api(status))
             | WatchStartFailed(kube::Error::Api(status)) => match status.code {
@@ -143,5 +170,66 @@ impl From<watcher::Error> for Break {
             },
             other => Self::Failed(describe(&other)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::future::pending;
+
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+
+    /// An API server that lists one Service once, never answers a watch, and answers later lists
+    /// with this status, or not at all.
+    async fn watch_until(later: Option<u16>) -> Watch {
+        let mut is_first = true;
+        let server = tower::service_fn(move |request: http::Request<Body>| {
+            let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+            let status = if std::mem::take(&mut is_first) { Some(200) } else { later };
+            async move {
+                let Some(status) = status.filter(|_| !is_watch) else { return pending().await };
+                let list = json!({
+                    "code": status,
+                    "metadata": {"resourceVersion": "1"},
+                    "items": [{"metadata": {"name": "search"}}],
+                });
+                let response = http::Response::builder().status(status);
+                Ok::<_, Infallible>(
+                    response.body(Body::from(list.to_string().into_bytes())).unwrap(),
+                )
+            }
+        });
+        let news = Arc::new(Notify::new());
+        let watch = Watch::through(Client::new(server, "red"), "red", news.clone());
+        while watch.sight().outage.is_none() {
+            timeout(QUIET + LIST_PATIENCE * 2, news.notified()).await.expect("no outage was seen");
+        }
+        watch
+    }
+
+    fn known(watch: &Watch) -> usize {
+        watch.sight().services.unwrap().len()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_falls_silent_is_an_outage_and_the_services_stay() {
+        let watch = watch_until(None).await;
+        sleep(Duration::from_hours(1)).await;
+        assert_eq!(known(&watch), 1);
+        assert!(!watch.sight().is_current());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_namespace_that_stays_forbidden_loses_its_services() {
+        let watch = watch_until(Some(403)).await;
+        sleep(FORBIDDEN_PATIENCE / 2).await;
+        assert_eq!(known(&watch), 1);
+        sleep(FORBIDDEN_PATIENCE).await;
+        assert_eq!(known(&watch), 0);
+        assert!(watch.sight().outage.is_some());
     }
 }

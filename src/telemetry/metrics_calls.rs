@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec};
 
 use super::metrics::{METRICS, Registrar};
@@ -115,6 +116,18 @@ impl Calls {
         self.upstreams.lock().entry(name.into()).or_insert_with(|| new().into()).clone()
     }
 
+    /// Drops the series of an upstream that has gone, unless something may still add to them.
+    pub fn forget(&self, name: &str) -> bool {
+        let mut upstreams = self.upstreams.lock();
+        if upstreams.get(name).is_some_and(|series| Arc::strong_count(series) > 1) {
+            return false;
+        }
+        upstreams.remove(name);
+        [&self.ended, &self.refusals, &self.failures].into_iter().for_each(|it| purge(it, name));
+        [&self.gateway_time, &self.upstream_time].into_iter().for_each(|it| purge(it, name));
+        true
+    }
+
     pub fn shadowed(&self, rule: &str, verdict: &'static str) {
         self.shadows.with_label_values(&[rule, verdict]).inc();
     }
@@ -165,6 +178,16 @@ impl UpstreamSeries {
 impl CallSeries {
     fn of_tool(name: &str) -> Arc<Self> {
         Arc::new(Self { tool: name.into(), ..Self::default() })
+    }
+}
+
+fn purge(all: &MetricVec<impl MetricVecBuilder>, upstream: &str) {
+    for sample in all.collect().iter().flat_map(|family| family.get_metric()) {
+        let labels = sample.get_label().iter().map(|label| (label.name(), label.value()));
+        let labels: HashMap<_, _> = labels.collect();
+        if labels.get("upstream") == Some(&upstream) {
+            all.remove(&labels).ok();
+        }
     }
 }
 

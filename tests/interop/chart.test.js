@@ -40,7 +40,10 @@ it("renders a configuration that loads, also from each example in the manual", (
   assert.ok(examples.length > 0);
   const bounded = { listenAddress: "[::]", config: { ...config, bounds: { sessions: 2_000_000 } } };
 
-  for (const values of [LEAST, EVERYTHING, bounded, ...examples]) {
+  // What Helm makes of `pins: off`.
+  const unpinned = { config: { ...config, guard: { pins: false } } };
+
+  for (const values of [LEAST, EVERYTHING, bounded, unpinned, ...examples]) {
     const file = path.join(stage.folder(), "tollhouse.yaml");
     writeFileSync(file, one("ConfigMap", values).data["tollhouse.yaml"]);
     execFileSync(process.env.TOLLHOUSE_BIN, ["check", "--no-secrets", "-c", file], { stdio: "pipe" });

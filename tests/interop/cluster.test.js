@@ -6,6 +6,7 @@ import { after, before, describe, it } from "node:test";
 import { caller } from "./harness/calls.js";
 import { startCluster } from "./harness/cluster.js";
 import { conformsInEachPairing, startBareFixture } from "./harness/conformance.js";
+import { Gate } from "./harness/gate.js";
 import { Stage, until } from "./harness/programs.js";
 import { startFixture } from "./harness/servers.js";
 
@@ -25,6 +26,7 @@ describe("the conformance suite, through three replicas", () => {
 
 describe("three replicas", () => {
   const stage = new Stage();
+  const gate = new Gate("test_audio_content");
   /** Every call that was made: `{id, replica, refusal, fault}`. */
   const calls = [];
   let cluster, lastId = 0;
@@ -32,8 +34,8 @@ describe("three replicas", () => {
   before(async () => {
     cluster = await startCluster(stage, {
       upstreams: {
-        modern: await startFixture(stage, "modern", "http"),
-        legacy: await startFixture(stage, "legacy", "http"),
+        modern: await gate.before(await startFixture(stage, "modern", "http")),
+        legacy: await gate.before(await startFixture(stage, "legacy", "http")),
       },
       limits: [
         { name: "rate", tools: ["*/test_simple_text"], rate: "1/h", burst: RATE },
@@ -42,7 +44,7 @@ describe("three replicas", () => {
       drain: { delay: "3s" },
     });
   });
-  after(() => stage.close());
+  after(() => stage.close().finally(() => gate.close()));
 
   for (const [limit, tool, allowed] of [
     ["rate", "test_simple_text", RATE],
@@ -78,16 +80,18 @@ describe("three replicas", () => {
 
   it("fail only the calls that were on a replica that is killed", async (t) => {
     const [victim, ...survivors] = cluster.replicas;
+    let held;
     const made = await underLoad(async (served) => {
       await served(victim);
-      await until("a call to be on it", async () => {
-        const metrics = await (await fetch(`http://${victim.admin}/metrics`)).text();
-        return /^tollhouse_upstream_calls_in_flight\{.*\} [1-9]/m.test(metrics);
-      });
+      held = await holdCallOnEach();
       victim.program.child.kill("SIGKILL");
       await victim.program.ended();
+      gate.open();
+      held = await Promise.all(held);
       for (const survivor of survivors) await served(survivor);
     });
+    assert.ok(held.some(({ replica }) => replica === victim.address));
+    for (const { replica, fault } of held) assert.equal(Boolean(fault), replica === victim.address);
     const failed = made.filter(({ fault, refusal }) => fault || refusal);
     assert.deepEqual(failed.filter(({ replica }) => replica !== victim.address), []);
     t.diagnostic(`${failed.length} of ${made.length} calls failed`);
@@ -100,9 +104,11 @@ describe("three replicas", () => {
     const records = search.stdout.trim().split("\n").map(JSON.parse);
     const recorded = new Set(records.map((record) => record.arguments.call));
 
-    assert.equal(recorded.size, records.length, "a call was sent twice");
-    // One that was still on its way in when its replica died went nowhere, and has no record.
-    assert.deepEqual(calls.filter(({ id, fault }) => !fault && !recorded.has(id)), []);
+    assert.equal(recorded.size, records.length, "a call was recorded twice");
+    assert.equal(new Set(gate.received).size, gate.received.length, "a call arrived twice");
+    // Only one that was on its way in when its replica died, and went nowhere, can lack a record.
+    const answered = calls.filter(({ fault }) => !fault).map(({ id }) => id);
+    assert.deepEqual([...answered, ...gate.received].filter((id) => !recorded.has(id)), []);
     assert.equal(new Set(records.map(({ chain }) => chain)).size, 3);
 
     const verify = replica.command("audit", "verify");
@@ -121,6 +127,24 @@ describe("three replicas", () => {
     if (result?.isError && !made.refusal) made.fault = JSON.stringify(result);
     calls.push(made);
     return made;
+  }
+
+  /** Makes calls that wait at the gate, until each replica has one. */
+  async function holdCallOnEach() {
+    const send = await caller("modern", cluster.url);
+    const held = [];
+    const hasOne = async (replica) => {
+      const found = replica.command("audit", "search", "--json", "--target", `*/${gate.tool}`);
+      await found.ended();
+      return found.stdout.includes(replica.chain);
+    };
+    for (const replica of cluster.replicas) {
+      while (!(await hasOne(replica))) {
+        held.push(call(send, `modern__${gate.tool}`));
+        await until("it to reach the gate", () => gate.held === held.length);
+      }
+    }
+    return held;
   }
 
   /**

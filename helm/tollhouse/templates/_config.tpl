@@ -45,6 +45,9 @@
   {{- $_ = set $config "kubernetes" (set ($config.kubernetes | default dict) "namespaces" .) -}}
 {{- end -}}
 
+{{- /* Helm reads an unquoted `off` as false. */ -}}
+{{- if eq (toString ($config.guard).pins) "false" }}{{ $_ = set $config.guard "pins" "off" }}{{ end -}}
+
 {{- toYaml $config -}}
 {{- end -}}
 

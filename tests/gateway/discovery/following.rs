@@ -39,6 +39,9 @@ async fn a_service_becomes_an_upstream_follows_its_changes_and_goes() {
     cluster.api.delete("red.search");
     goes(&client, "find__echo").await;
     recorded(&gateway, "upstream_undiscovered", "red.search").await;
+    let is_measured =
+        async || gateway.admin("GET", "/metrics").send().await.text.contains("red.search");
+    eventually("its series to go", async || !is_measured().await).await;
 }
 
 #[tokio::test]

@@ -26,7 +26,8 @@ async fn a_service_takes_no_name_from_an_upstream_without_a_prefix() {
     own.script().tools.push(tool("wiki__echo"));
     own.script().resources.push(json!({"name": "app", "uri": "ui://chart/main"}));
     let upstreams = json!({"inner": own.entry_with(json!({"prefix": ""}))});
-    let (gateway, client) = cluster.gateway(json!({"upstreams": upstreams})).await;
+    let (mut gateway, client) = cluster.gateway(json!({"upstreams": upstreams})).await;
+    gateway.logged("a Service can take names that `inner` has not listed").await;
     appears(&client, "wiki__echo").await;
 
     cluster.api.apply("red.wiki", json!({}));
@@ -34,6 +35,11 @@ async fn a_service_takes_no_name_from_an_upstream_without_a_prefix() {
     measures(&gateway, "skipped_services", 2).await;
     assert_eq!(client.say("wiki__echo").await, "wiki__echo");
     assert!(cluster.pods.journal().is_empty());
+
+    own.go_down().await;
+    gateway.restart().await;
+    assert!(gateway.client(Modern).await.tool_names().await.is_empty());
+    measures(&gateway, "skipped_services", 2).await;
 }
 
 #[tokio::test]
@@ -63,8 +69,11 @@ async fn an_older_service_cannot_take_a_prefix_that_is_held_also_after_a_restart
     assert_eq!(cluster.host_behind(&client, "search__echo").await, "search.red.svc:8000");
 
     cluster.api.delete("red.search");
-    gateway.logged("red.search is no longer").await;
-    assert_eq!(cluster.host_behind(&client, "search__echo").await, "old.blue.svc:8000");
+    gateway.logged("the prefix `search` is kept for `red.search`").await;
+    assert!(!client.sees("search__echo").await);
+    cluster.api.apply("red.again", prefixed("search"));
+    appears(&client, "search__echo").await;
+    assert_eq!(cluster.host_behind(&client, "search__echo").await, "again.red.svc:8000");
 }
 
 #[tokio::test]
@@ -158,4 +167,21 @@ async fn discovery_goes_on_while_the_store_is_away() {
 
     cluster.api.apply("red.search", json!({}));
     appears(&client, "search__echo").await;
+}
+
+#[tokio::test]
+async fn a_service_may_ask_clients_only_for_what_is_configured() {
+    let cluster = Cluster::start().await;
+    cluster.api.apply("red.search", json!({}));
+    let (gateway, client) = cluster.gateway(json!({})).await;
+    let client = client.declaring(json!({"elicitation": {}, "sampling": {}}));
+    let offered = async || {
+        client.say("search__echo").await;
+        let told = cluster.pods.last("tools/call").params()["_meta"][CAPABILITIES].clone();
+        ["elicitation", "sampling"].map(|feature| told.get(feature).is_some())
+    };
+
+    assert_eq!(offered().await, [false, false]);
+    gateway.reconfigure(|it| it["kubernetes"]["client_features"] = json!(["elicitation"])).await;
+    assert_eq!(offered().await, [true, false]);
 }

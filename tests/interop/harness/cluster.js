@@ -43,6 +43,7 @@ class Replica {
     this.program = this.command("serve");
     await this.program.printed(/Endpoint: /);
     await until(`${this.address} to be ready`, () => this.isReady());
+    [, this.chain] = this.program.stderr.match(/audit chain (\S+),/);
   }
 
   async isReady() {
@@ -63,14 +64,14 @@ async function startNginx(stage, replicas) {
   const write = (members) => {
     const changes = [
       [/\/tmp\//g, `${folder}/`],
-      [/(server gateway-.*\s*)+/, members.map(({ address }) => `server ${address};`).join("")],
+      [/(?:server gateway-\S+ (.*)\s*)+/, members.map((it) => `server ${it.address} $1`).join("")],
       ["listen 8080;", `listen 127.0.0.1:${port}; add_header X-Replicas $upstream_addr always;`],
       ["stderr warn", "stderr notice"],
     ];
     let text = readFileSync(path.join(REPO, "deploy/compose/nginx.conf"), "utf8");
     for (const [from, to] of changes) {
       const before = text;
-      text = text.replace(from, () => to);
+      text = text.replace(from, to);
       assert.notEqual(text, before, `nginx.conf has no ${from}`);
     }
     writeFileSync(file, text);
