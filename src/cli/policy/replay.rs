@@ -48,9 +48,11 @@ struct Report {
 /// its start. Spans, because the chains of several replicas are read one after another.
 #[derive(Default)]
 struct Marks {
-    spans: HashMap<String, HashMap<String, BTreeMap<DateTime<Utc>, DateTime<Utc>>>>,
+    spans: HashMap<String, HashMap<String, Spans>>,
     count: usize,
 }
+
+type Spans = BTreeMap<DateTime<Utc>, DateTime<Utc>>;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 struct Row {
