@@ -45,7 +45,7 @@ struct Options {
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: u32,
     /// The length of a turn.
-    #[arg(long, default_value = "250ms", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "200ms", value_parser = humantime::parse_duration)]
     round: Duration,
     /// Write the results as a Markdown table.
     #[arg(long, value_name = "FILE")]

@@ -1,0 +1,58 @@
+//! `cargo bench --bench parts`: the scanner, the policy and the audit record, each by itself.
+//!
+//! The crate exports none of them, so their folders, and those that they use, are compiled in.
+
+#![recursion_limit = "256"]
+
+mod judging;
+mod recording;
+mod scanning;
+
+#[allow(unused)]
+#[path = "../../src/audit/mod.rs"]
+mod audit;
+#[allow(unused)]
+#[path = "../../src/config/mod.rs"]
+mod config;
+#[allow(unused)]
+#[path = "../../src/identity/mod.rs"]
+mod identity;
+#[allow(unused)]
+#[path = "../../src/mask/mod.rs"]
+mod mask;
+#[allow(unused)]
+#[path = "../../src/mcp/mod.rs"]
+mod mcp;
+#[allow(unused)]
+#[path = "../../src/net/mod.rs"]
+mod net;
+#[allow(unused)]
+#[path = "../../src/policy/mod.rs"]
+mod policy;
+#[allow(unused)]
+#[path = "../../src/store/mod.rs"]
+mod store;
+#[allow(unused)]
+#[path = "../../src/telemetry/mod.rs"]
+mod telemetry;
+
+use std::time::Duration;
+
+use criterion::Criterion;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const ARGUMENTS: &str = r#"{"query":"open issues","order":"newest first"}"#;
+
+fn main() {
+    // Short, since the audit log grows for as long as it is measured.
+    let mut criterion = Criterion::default()
+        .warm_up_time(Duration::from_millis(500))
+        .measurement_time(Duration::from_secs(2))
+        .configure_from_args();
+    scanning::bench(&mut criterion);
+    judging::bench(&mut criterion);
+    recording::bench(&mut criterion);
+    criterion.final_summary();
+}
