@@ -50,6 +50,8 @@ struct ChainReport {
 struct Replica {
     chain: String,
     host: Option<String>,
+    /// Whether its writer has stopped in order.
+    is_closed: bool,
     /// Its last sign of life.
     seen: String,
 }
@@ -58,6 +60,8 @@ struct Replica {
 pub struct Verification {
     /// When it began.
     at: String,
+    /// False if a chain of the cluster is not in this folder, or the store could not be asked.
+    is_complete: bool,
     #[serde(flatten)]
     report: Report,
 }
@@ -96,25 +100,34 @@ impl ChainList {
 }
 
 impl Replica {
-    fn of(RegisteredChain { chain, host, seen, .. }: &RegisteredChain) -> Self {
+    fn of(RegisteredChain { chain, host, is_closed, seen, .. }: &RegisteredChain) -> Self {
         let seen = Time(seen.saturating_mul(1000)).to_string();
-        Self { chain: chain.clone(), host: host.clone(), seen }
+        Self { chain: chain.clone(), host: host.clone(), is_closed: *is_closed, seen }
     }
 }
 
 impl Verification {
-    /// Reads the whole log, as `audit verify` does with the keys of the configuration.
-    pub fn run(config: &Config) -> Result<Self, Rejection> {
+    /// Reads the whole log, as `audit verify` does with the keys of the configuration. A
+    /// registered chain that is not here may be on its replica's own disk, and so is no fault.
+    pub fn run(
+        config: &Config,
+        registered: Option<Vec<RegisteredChain>>,
+    ) -> Result<Self, Rejection> {
         let folder = audit_folder(config)?;
         let _alone = (VERIFYING.try_lock())
             .ok_or_else(|| Rejection::unavailable("the log is being verified already"))?;
         let keys = Keys::load(&config.secret, &StateDir::open(config.state_dir()?)?)?;
         let keys = SigningKey::all(&config.audit, &keys)?.iter().map(SigningKey::public).collect();
         let (mut verifier, at) = (Verifier::new(keys, false), Time::now().to_string());
+        let (tapes, is_known) = (tapes(config)?, registered.is_some());
+        let (here, elsewhere): (Vec<_>, Vec<_>) = (registered.into_iter().flatten())
+            .partition(|it| tapes.iter().any(|tape| tape.name == it.chain));
+        verifier.expect_registered(&here);
         for line in Reader::open(&[folder])? {
             verifier.check(&line?);
         }
-        let verification = Self { at, report: verifier.finish() };
+        let is_complete = is_known && elsewhere.is_empty();
+        let verification = Self { at, is_complete, report: verifier.finish() };
         *LAST_VERIFICATION.lock() = Some(verification.clone());
         Ok(verification)
     }

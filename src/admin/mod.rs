@@ -16,6 +16,7 @@ mod forget;
 pub mod guard;
 mod history;
 mod keys;
+mod last_words;
 mod listener;
 mod metrics;
 mod office;

@@ -6,19 +6,16 @@ use chrono::Utc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::last_words::without_secrets;
 use super::traffic::{self, Cause, Counts, SLOT, Tally};
 use super::{DisabledReport, Rejection, UpstreamList, UpstreamReport};
 use crate::catalog::{Health, Snapshot};
-use crate::config::UpstreamConfig;
 use crate::gateway::Gateway;
-use crate::mask;
 use crate::mcp::{Era, Kind};
 
 const POINTS: usize = 60;
 const MOST_REFUSALS: usize = 10;
 const MOST_HIDDEN: usize = 20;
-/// A shorter value is no secret, and would be found inside ordinary words.
-const SHORTEST_SECRET: usize = 6;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Window {
@@ -155,19 +152,4 @@ impl UpstreamOverview {
         let hidden = hidden.map(|it| format!("{} {:.200}: {}", noun(it.kind), it.name, it.reason));
         self.hidden = hidden.collect();
     }
-}
-
-/// Hides what the configuration gave the upstream, and then whatever else looks like a secret.
-fn without_secrets(text: &str, config: &UpstreamConfig) -> String {
-    let given = config.args.iter().chain(config.env.values()).map(|value| value.expose());
-    let headers = config.headers.values().filter_map(|value| value.0.to_str().ok());
-    let url = config.url.iter().flat_map(|url| [url.path(), url.query().unwrap_or_default()]);
-    let mut secrets: Vec<_> = (given.chain(headers).chain(url))
-        // Also what follows `--key=` or `Bearer `.
-        .flat_map(|value| [value, value.split_once(['=', ' ']).map_or("", |(_, rest)| rest)])
-        .filter(|secret| secret.len() >= SHORTEST_SECRET)
-        .collect();
-    secrets.sort_by_key(|secret| Reverse(secret.len()));
-    let text = secrets.iter().fold(text.to_owned(), |text, it| text.replace(it, "[hidden]"));
-    mask::text(&text).into()
 }

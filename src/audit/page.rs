@@ -18,8 +18,10 @@ const PAGE_BUDGET: usize = 16 << 20;
 /// How far past its call a result is looked for, in a page and for one record.
 const REACH_IN_A_PAGE: usize = 4 << 20;
 const REACH: usize = 1 << 30;
+/// For all the results of a page.
+const JOIN_BUDGET: usize = 64 << 20;
 /// The results of neighbours lie close together, so a search for one goes on a little.
-const SLACK: usize = 32 << 10;
+const SLACK: usize = 8 << 10;
 
 pub struct PageQuery {
     pub filter: Filter,
@@ -206,26 +208,25 @@ fn longest_literal(glob: &str) -> &str {
 fn join(records: &mut [Record], places: &[(&Tape, Position)], reach: usize) -> io::Result<()> {
     let open = records.iter().enumerate().filter(|(_, record)| record.is_open());
     let mut open: HashMap<_, _> = open.filter_map(|(at, it)| Some((it.id.clone()?, at))).collect();
-    let mut budget = reach.max(PAGE_BUDGET);
+    let mut budget = reach.max(JOIN_BUDGET);
     // Oldest first, since the way to one result leads past others.
     for (at, (tape, position)) in places.iter().enumerate().rev() {
-        if !records.get(at).is_some_and(Record::is_open) {
+        if budget == 0 || !records.get(at).is_some_and(Record::is_open) {
             continue;
         }
-        // Calls that never ended may use up the budget, but not every chance of the others.
-        let mut left = reach.min(budget).max(SLACK);
+        let mut left = None;
         tape.play(*position, |line| {
             let id = Header::of(line).and_then(|header| header.result_of());
             if let Some(call) = id.and_then(|id| open.remove(id))
                 && let Ok(result) = Record::parse(line)
             {
                 records[call].fold_in(result);
-                left = if call == at { SLACK } else { left };
+                left = if call == at { Some(SLACK) } else { left };
             }
-            // One call with large arguments must not hide its own result.
-            let cost = line.len().min(SLACK / 4);
-            (left, budget) = (left.saturating_sub(cost), budget.saturating_sub(line.len()));
-            if left == 0 || open.is_empty() {
+            // The reach starts after the call's own line.
+            left = Some(left.map_or(reach, |left: usize| left.saturating_sub(line.len())));
+            budget = budget.saturating_sub(line.len());
+            if left == Some(0) || budget == 0 || open.is_empty() {
                 return ControlFlow::Break(());
             }
             ControlFlow::Continue(())

@@ -1,6 +1,7 @@
 // Each page of the console, as the binary serves it, in Chromium.
 
 import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
 import { readFileSync, readdirSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { after, before, describe, it } from "node:test";
@@ -18,7 +19,9 @@ let browser, scene;
 before(async () => {
   browser = await launchBrowser();
   const markup = [
-    tool("render", `${HTML} \u202eunseen`, { [HTML]: { type: "string", description: HTML } }),
+    tool("render", `${HTML} \u202eunseen`, {
+      [HTML]: { type: "string", description: HTML, default: "\u{e0041}" },
+    }),
   ];
   scene = await startScene(stage, { tools: { markup } });
 });
@@ -186,6 +189,24 @@ describe("the catalog", () => {
     await until("only the wiki's tools", async () => (await entries.count()) === 2);
   });
 
+  it("explains a recorded call with its caller's groups, scopes and client", async (t) => {
+    const who = { groups: ["cn=eng,ou=groups"], scopes: ["wiki:read"], clients: ["editor"] };
+    const sha256 = createHash("sha256").update("frank-key").digest("hex");
+    const own = await ownScene(t, {
+      auth: {
+        api_keys: [
+          { user: "frank", groups: who.groups, scopes: who.scopes, client: "editor", sha256 },
+        ],
+      },
+      policy: { rules: [{ name: "readers", effect: "allow", who, upstreams: ["wiki"] }] },
+    });
+    await own.call("frank", "wiki__search");
+    const page = await visit(t, browser, own, { page: "audit?user=frank", token: ADMIN_TOKEN });
+    await rows(page, "Records").first().click();
+    await page.getByRole("link", { name: "Explain" }).click();
+    await shows(panelOf(page), "The rule readers allows it");
+  });
+
   it("tries a tool as the person who is signed in, under the policy and on record", async (t) => {
     const page = await open(t, "catalog?open=github/push_files");
     const result = panelOf(page).getByRole("status");
@@ -216,6 +237,7 @@ describe("the catalog", () => {
     const planted = page.locator("#planted, main img, main script");
     await shows(rows(page, "Entries"), HTML);
     await shows(panelOf(page), `${HTML} \\u{202e}unseen`);
+    assert.match(await page.getByLabel("Arguments, as JSON").inputValue(), /"\\udb40\\udc41"/);
     await page.getByLabel("Arguments, as JSON").fill(JSON.stringify({ text: "<i id=planted>" }));
     await button(page, "Call").click();
     await shows(panelOf(page).getByRole("status"), "<i id=planted>");
@@ -228,7 +250,7 @@ describe("the catalog", () => {
     assert.equal(await planted.count(), 0);
   });
 
-  it("pages and searches 10,000 tools", async (t) => {
+  it("pages and searches 10,000 tools, also when all of them change", async (t) => {
     const own = await ownScene(t, { tools: { reports: manyTools(10_000) } });
     const page = await visit(t, browser, own, { token: ADMIN_TOKEN });
     await shows(rows(page, "Upstreams"), "reports", "10,000");
@@ -238,6 +260,14 @@ describe("the catalog", () => {
     assert.equal(await rows(page, "Entries").count(), 50);
     await page.getByLabel("Search").fill("number 9999,");
     await shows(rows(page, "Entries").first(), "reports__report_9999");
+
+    own.offer(
+      "reports",
+      manyTools(10_000).map((one) => ({ ...one, title: "Changed" })),
+    );
+    await goTo(page, "Pins");
+    await shows(page.getByRole("main"), "9,950 more wait");
+    await shows(page.getByRole("navigation"), "Pins10,000");
   });
 });
 
@@ -305,7 +335,12 @@ describe("the audit log", () => {
     writeLog(own.auditDir, 80_000);
     const page = await visit(t, browser, own, { page: "audit", token: "bob-key" });
     const status = page.getByRole("region", { name: "Chain status" });
-    await shows(status, "not verified yet", "Covers this replica and 1 other", /80,0\d\d records/);
+    await shows(
+      status,
+      "not verified yet",
+      "this replica's chain and 1 other chain",
+      /80,0\d\d records/,
+    );
     await button(page, "Show older").click();
     await rows(page, "Records").nth(199).waitFor();
     await page.getByLabel("User").fill("pioneer");
@@ -318,6 +353,18 @@ describe("the audit log", () => {
     writeFileSync(file, readFileSync(file, "utf8").replace("pioneer", "someone"));
     await button(page, "Verify now").click();
     await shows(status, "Chain broken", "Record 2 of gateway-of-the-past");
+  });
+});
+
+describe("a live tail", () => {
+  it("finds a match behind more new records than one request reads", async (t) => {
+    const own = await ownScene(t);
+    const page = await visit(t, browser, own, { page: "audit?user=pioneer", token: "bob-key" });
+    await shows(page.getByRole("main"), "No record matches");
+    await button(page, "Live").click();
+    writeLog(own.auditDir, 50_000);
+    await button(page, "Paused").click();
+    await shows(rows(page, "Records"), "pioneer");
   });
 });
 

@@ -8,11 +8,11 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
 use super::table::{Knock, Table, Visit};
-use super::{JSON_LINES, Nothing, aside};
+use super::{JSON_LINES, Nothing, in_turn};
 use crate::admin::access::Access::Read;
 use crate::admin::chains::{ChainList, Verification};
 use crate::admin::history::{WhichPage, WhichRecord};
@@ -23,6 +23,9 @@ use crate::admin::{AuditSearch, Rejection};
 const RECHECK: Duration = Duration::from_secs(1);
 const READER_PATIENCE: Duration = Duration::from_mins(1);
 
+/// Turns of their own, so that a slow disk holds up no other operation.
+static READERS: Semaphore = Semaphore::const_new(2);
+
 pub fn declare(api: &mut Table) {
     api.get_lines("/audit", "Search the audit log", async |visit: Visit, search: AuditSearch| {
         Ok(relay(search.start(&visit.edge.gateway.config)?, visit.knock, JSON_LINES))
@@ -32,14 +35,14 @@ pub fn declare(api: &mut Table) {
         Ok(relay(export.start(&visit.edge.gateway.config)?, visit.knock, media_type))
     });
     api.get("/audit/page", "Read it, newest first", async |visit: Visit, page: WhichPage| {
-        aside(move || page.read(&visit.edge.gateway.config)).await
+        in_turn(&READERS, move || page.read(&visit.edge.gateway.config)).await
     });
     api.get("/audit/record", "Show one record", async |visit: Visit, record: WhichRecord| {
-        aside(move || record.read(&visit.edge.gateway.config)).await
+        in_turn(&READERS, move || record.read(&visit.edge.gateway.config)).await
     });
     api.get("/audit/chains", "List its chains", async |visit: Visit, Nothing {}| {
         let registered = visit.edge.gateway.database.chains().await.ok();
-        aside(move || ChainList::of(&visit.edge.gateway, registered.as_deref())).await
+        in_turn(&READERS, move || ChainList::of(&visit.edge.gateway, registered.as_deref())).await
     });
     api.post("/audit/verify", Read, "Verify its chains", verify);
 }
@@ -47,7 +50,9 @@ pub fn declare(api: &mut Table) {
 /// It may take minutes, and so takes none of the turns that pages share.
 async fn verify(visit: Visit, Nothing {}: Nothing) -> Result<Verification, Rejection> {
     let config = visit.edge.gateway.config.clone();
-    let work = tokio::task::spawn_blocking(move || Verification::run(&config));
+    // Before the log is opened, so that no checkpoint is ahead of it.
+    let registered = visit.edge.gateway.database.chains().await.ok();
+    let work = tokio::task::spawn_blocking(move || Verification::run(&config, registered));
     work.await.map_err(anyhow::Error::from)?
 }
 

@@ -32,6 +32,7 @@ pub const BASE: &str = "/api/v1";
 const JSON_LINES: &str = "application/x-ndjson";
 /// Just after start, for the upstreams' first listings.
 const LISTING_PATIENCE: Duration = Duration::from_secs(10);
+const TURN_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize, JsonSchema)]
 struct Nothing {}
@@ -162,6 +163,14 @@ async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Rejection> + Send + 'static,
 ) -> Result<T, Rejection> {
     static TURNS: Semaphore = Semaphore::const_new(2);
-    let _turn = TURNS.acquire().await;
+    in_turn(&TURNS, work).await
+}
+
+async fn in_turn<T: Send + 'static>(
+    turns: &Semaphore,
+    work: impl FnOnce() -> Result<T, Rejection> + Send + 'static,
+) -> Result<T, Rejection> {
+    let _turn = (timeout(TURN_PATIENCE, turns.acquire()).await)
+        .map_err(|_| Rejection::unavailable("too many reports are being made; try again"))?;
     tokio::task::spawn_blocking(work).await.map_err(anyhow::Error::from)?
 }

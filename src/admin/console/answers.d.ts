@@ -139,6 +139,9 @@ export interface AuditRecord {
   user?: string;
   user_name?: string;
   groups?: string[];
+  scopes?: string[];
+  client_id?: string;
+  profile?: string;
   method?: string;
   target?: string;
   asked?: string;
@@ -184,12 +187,14 @@ export interface Chain {
 export interface Replica {
   chain: string;
   host: string | null;
+  is_closed: boolean;
   seen: string;
 }
 
 export interface Verification {
   at: string;
   ok: boolean;
+  is_complete: boolean;
   chains: { chain: string; last: number; signed_through: number }[];
   faults: { chain: string | null; seq: number | null; place: string | null; message: string }[];
   faults_left_out: number;
@@ -233,7 +238,7 @@ export interface Approval {
 
 export interface Pins {
   mode: string;
-  upstreams: { name: string; pins: number }[];
+  upstreams: { name: string; pins: number; waiting: number }[];
   changes: PinChange[];
 }
 

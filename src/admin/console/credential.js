@@ -6,6 +6,7 @@
 
 const CREDENTIAL = "tollhouse.credential";
 const ATTEMPT = "tollhouse.attempt";
+const RETRY_MS = 10_000;
 
 /** A refresh token works once, so all requests wait for the same renewal. */
 let renewal = /** @type {Promise<void> | undefined} */ (undefined);
@@ -82,15 +83,15 @@ export async function finishSignIn() {
   keep(credentialOf(issued));
 }
 
-/** @param {string} refresh */
+/** If it fails, the old token goes on being sent until the API refuses it. @param {string} refresh */
 async function renew(refresh) {
   const response = await submit("token", { grant_type: "refresh_token", refresh_token: refresh });
-  if (response.status >= 500) throw new Error("The token cannot be renewed now.");
-  const issued = await response.json();
+  const issued = await response.json().catch(() => ({}));
   const credential = held();
-  // Someone may have signed out meanwhile. A token that was not renewed lasts until it is refused.
+  // Someone may have signed out meanwhile.
   if (credential?.refresh !== refresh) return;
-  keep(response.ok ? credentialOf(issued) : { token: credential.token });
+  const renewAt = issued.error === "invalid_grant" ? undefined : Date.now() + RETRY_MS;
+  keep(response.ok ? credentialOf(issued) : { ...credential, renewAt });
 }
 
 /** @param {{ access_token: string, refresh_token?: string, expires_in: number }} issued */

@@ -3,12 +3,12 @@
 /** @import { Session } from "./answers.d.ts" */
 
 import { get } from "./api.js";
-import { approvals } from "./pages/approvals.js";
+import { approvals, waitingApprovals } from "./pages/approvals.js";
 import { audit } from "./pages/audit.js";
 import { catalog } from "./pages/catalog.js";
 import { connect } from "./pages/connect.js";
 import { overview } from "./pages/overview.js";
-import { pins } from "./pages/pins.js";
+import { pins, waitingPins } from "./pages/pins.js";
 import { users } from "./pages/users.js";
 import { h, show } from "./parts/dom.js";
 import { count } from "./parts/format.js";
@@ -88,11 +88,11 @@ export function openShell(session, signal, signOut) {
   // The pages themselves say what is wrong when these fail.
   repeat(signal, COUNT_INTERVAL_MS, () =>
     Promise.allSettled([
-      get("/approvals", {}, signal).then((all) =>
-        setWaiting("approvals", countWaiting(all.approvals) + all.more),
+      get("/approvals", { brief: true }, signal).then((all) =>
+        setWaiting("approvals", waitingApprovals(all)),
       ),
       names.includes("pins") &&
-        get("/pins", {}, signal).then((all) => setWaiting("pins", countWaiting(all.changes))),
+        get("/pins", { limit: 1 }, signal).then((all) => setWaiting("pins", waitingPins(all))),
     ]),
   );
 }
@@ -161,11 +161,6 @@ function onKey(event) {
   if (!(next instanceof HTMLElement)) return;
   event.preventDefault();
   next.focus();
-}
-
-/** @param {{ state: string }[]} items */
-function countWaiting(items) {
-  return items.filter(({ state }) => state === "waiting").length;
 }
 
 /** @param {string} name */

@@ -1,5 +1,7 @@
 //! Whether the log verifies, and whose it is.
 
+use rustix::process::Signal;
+
 use super::*;
 
 #[tokio::test]
@@ -56,4 +58,25 @@ async fn a_replica_names_the_others_whose_logs_it_cannot_read() {
     assert!(column(&listed().await["chains"], "chain").contains(&of_beside));
     let starts = get(&first, "/audit/page?event=gateway_started").await;
     assert_eq!(starts["records"].as_array().unwrap().len(), 2);
+    let verification = post(&first, &generated_token(&first), "/audit/verify", json!({})).await;
+    assert_eq!([&verification["ok"], &verification["is_complete"]], [true, false]);
+}
+
+#[tokio::test]
+async fn a_stopped_replicas_chain_that_was_cut_short_does_not_verify() {
+    let (valkey, upstream) = (Valkey::start().await, Upstream::start(Modern, Http));
+    let mut stopped = start(&upstream, valkey.config()).await;
+    let file = log_files(&stopped).remove(0);
+    let dir = json!({"audit": {"dir": stopped.folder.path().join("state/audit")}});
+    let running = start(&upstream, merged(valkey.config(), dir)).await;
+    stopped.signal(Signal::TERM);
+    stopped.exited().await;
+    let token = generated_token(&running);
+    let whole = post(&running, &token, "/audit/verify", json!({})).await;
+    assert_eq!([&whole["ok"], &whole["is_complete"]], [true, true]);
+
+    let text = fs::read_to_string(&file).unwrap();
+    fs::write(&file, text.split_inclusive('\n').take(2).collect::<String>()).unwrap();
+    let cut = post(&running, &token, "/audit/verify", json!({})).await;
+    assert_mentions(&column(&cut["faults"], "message")[0], &["the tail is cut off"]);
 }

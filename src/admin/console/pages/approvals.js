@@ -1,4 +1,4 @@
-/** @import { Approval } from "../answers.d.ts" */
+/** @import { Approval, Gets } from "../answers.d.ts" */
 /** @import { Page } from "../parts/page.js" */
 
 import { get, post } from "../api.js";
@@ -8,16 +8,28 @@ import { count } from "../parts/format.js";
 import { badge, code, empty, loading, notice, when } from "../parts/widgets.js";
 
 const INTERVAL_MS = 1500;
+const MOST_SHOWN = 20;
 
 /** @param {Page} page */
 export function approvals(page) {
   const list = h("div", { class: "stack" }, loading());
+  /** Arguments can be long, and never change. @type {Map<string, string | null>} */
+  let known = new Map();
+  /** @param {string} id @param {AbortSignal} signal */
+  async function argumentsOf(id, signal) {
+    if (known.has(id)) return known.get(id) ?? null;
+    return (await get("/approvals", { id }, signal)).approvals[0]?.arguments ?? null;
+  }
   const load = page.loader(async (signal) => {
-    const { approvals: all, more } = await get("/approvals", {}, signal);
-    const { waiting = [], decided = [] } = Object.groupBy(all, ({ state }) =>
+    const report = await get("/approvals", { brief: true }, signal);
+    const { waiting = [], decided = [] } = Object.groupBy(report.approvals, ({ state }) =>
       state === "waiting" ? "waiting" : "decided",
     );
-    page.setWaiting(waiting.length + more);
+    const shown = waiting.slice(0, MOST_SHOWN);
+    for (const approval of shown) approval.arguments = await argumentsOf(approval.id, signal);
+    known = new Map(shown.map((approval) => [approval.id, approval.arguments]));
+    const rest = waitingApprovals(report) - shown.length;
+    page.setWaiting(waitingApprovals(report));
     show(
       list,
       waiting.length === 0 &&
@@ -31,14 +43,20 @@ export function approvals(page) {
             " applies to it.",
           ),
         ),
-      waiting.map((approval) => approvalCard(page, approval, load)),
-      more > 0 && notice("info", `${count(more)} more follow these.`),
+      shown.map((approval) => approvalCard(page, approval, load)),
+      rest > 0 && notice("info", `${count(rest)} more wait behind these.`),
       decided.length > 0 && h("h2", {}, "Decided"),
       decided.map((approval) => approvalCard(page, approval, load)),
     );
   }, INTERVAL_MS);
   load();
   return page.layout("Approvals", null, list);
+}
+
+/** Those that wait come first, so none is left out while a decided one is listed. @param {Gets["/approvals"]} report */
+export function waitingApprovals({ approvals: listed, more }) {
+  const waiting = listed.filter(({ state }) => state === "waiting").length;
+  return waiting === listed.length ? waiting + more : waiting;
 }
 
 /** @param {Page} page @param {Approval} approval @param {() => void} reload */
@@ -85,14 +103,14 @@ function approvalCard(page, approval, reload) {
       state === "waiting" &&
         page.session.role === "auditor" &&
         !approval.arguments &&
-        h("p", {}, "Only approvers and admins see the arguments."),
+        h("p", {}, "Only approvers and admins see the arguments here."),
       denied_by && h("p", {}, `Denied by ${denied_by}${reason ? `: ${reason}` : "."}`),
     ),
   );
 }
 
 /** @param {Page} page @param {Approval} approval @param {() => void} reload */
-function choices(page, { id, user, target, may_approve }, reload) {
+function choices(page, { id, user, target, may_approve, arguments: text }, reload) {
   const subject = `${target} for ${user}`;
   return [
     !may_approve && h("span", { class: "hint" }, whyNot(page, user)),
@@ -113,6 +131,7 @@ function choices(page, { id, user, target, may_approve }, reload) {
         {
           title: `Approve ${subject}?`,
           text: "The call may run once, with exactly these arguments.",
+          exhibit: () => code("Arguments", text ?? "", Infinity),
           verb: "Approve",
           act: () => post("/approvals/approve", { id }),
           done: `Approved ${subject}.`,

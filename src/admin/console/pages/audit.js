@@ -39,11 +39,12 @@ export function audit(page) {
   let [tail, isLive, wantsOlder] = [new Tail(filterOf(page)), true, true];
 
   const load = page.loader(async (signal) => {
+    const onProgress = () => signal.aborted || render();
     if (wantsOlder) {
-      await tail.readOlder(signal, () => signal.aborted || render());
+      await tail.readOlder(signal, onProgress);
       wantsOlder = false;
-    } else if (isLive && (await tail.readNewer(signal))) {
-      render();
+    } else if (isLive) {
+      await tail.readNewer(signal, onProgress);
     }
   }, INTERVAL_MS);
   /** @param {string} key The chain and the number. */

@@ -4,7 +4,7 @@
 
 import { get } from "../api.js";
 import { h, show } from "../parts/dom.js";
-import { count } from "../parts/format.js";
+import { count, joinNames, splitNames } from "../parts/format.js";
 import { href } from "../parts/page.js";
 import { Panel, openerRow } from "../parts/panel.js";
 import {
@@ -19,8 +19,11 @@ import {
   table,
 } from "../parts/widgets.js";
 import { accessOf, entryDetail } from "./entry.js";
+import { callerOf } from "./record.js";
 
 const PAGE_SIZE = 50;
+/** What a credential says of a caller, besides who they are. */
+const CREDENTIAL = ["groups", "scopes", "client"];
 const KINDS = { tool: "Tools", prompt: "Prompts", resource: "Resources", template: "Templates" };
 
 /** @param {Page} page */
@@ -38,14 +41,13 @@ export function catalog(page) {
     kind: kind(),
     profile: page.get("profile"),
     user: page.get("user"),
-    groups: page
-      .get("groups")
-      .split(",")
-      .map((group) => group.trim()),
+    groups: splitNames(page.get("groups")),
+    scopes: splitNames(page.get("scopes")),
+    client: page.get("client"),
   });
   const load = page.loader(async (signal) => {
     const [search, upstream, offset] = ["search", "upstream", "offset"].map((key) => page.get(key));
-    const hasCaller = Boolean(page.get("user") || page.get("groups"));
+    const hasCaller = ["user", ...CREDENTIAL].some((key) => page.get(key));
     const listed_only = hasCaller && page.get("listed") !== "";
     found = await get(
       "/catalog/entries",
@@ -161,6 +163,8 @@ function searchForm(page, onChange) {
       "In groups",
       input({ name: "groups", value: page.get("groups"), placeholder: "eng, leads" }),
     ),
+    field("With scopes", input({ name: "scopes", value: page.get("scopes") })),
+    field("OAuth client", input({ name: "client", value: page.get("client") })),
     h(
       "label",
       { class: "check" },
@@ -181,7 +185,7 @@ function addChoices(choice, names) {
 /** Groups come with a credential, so a name alone may be judged without them. @param {Page} page @param {string[] | null} groups @param {AbortSignal} signal */
 async function callerNote(page, groups, signal) {
   const user = page.get("user");
-  if (!groups || !user || page.get("groups")) return null;
+  if (!groups || !user || CREDENTIAL.some((key) => page.get(key))) return null;
   if (groups.length > 0)
     return notice(
       "info",
@@ -191,12 +195,13 @@ async function callerNote(page, groups, signal) {
   const recent = await get("/audit/page", { user, limit: 20 }, signal).catch(() =>
     signal.throwIfAborted(),
   );
-  const used = recent?.records.find((record) => record.user === user)?.groups?.join(", ");
-  const withThose = href("catalog", { ...Object.fromEntries(page.state), groups: used });
+  const last = recent?.records.find((record) => record.user === user);
+  const asThen = last && href("catalog", { ...Object.fromEntries(page.state), ...callerOf(last) });
   return notice(
     "info",
     `${user} is judged as a member of no group. `,
-    used && h("a", { href: withThose }, `Use the groups of their last call: ${used}`),
+    last?.groups &&
+      h("a", { href: asThen }, `View as at their last call, in ${joinNames(last.groups)}`),
   );
 }
 

@@ -1,6 +1,6 @@
 // Whether the audit log verifies, and whose logs it is made of.
 
-/** @import { Chain, ChainList, Verification } from "../answers.d.ts" */
+/** @import { Chain, ChainList, Replica, Verification } from "../answers.d.ts" */
 /** @import { Page } from "../parts/page.js" */
 
 import { get, post } from "../api.js";
@@ -11,6 +11,7 @@ import { badge, notice, numberCell, problem, table, when } from "../parts/widget
 const INTERVAL_MS = 10_000;
 /** A log this small is verified whenever the page is opened. */
 const SMALL_LOG = 32 << 20;
+const MOST_NAMED = 5;
 
 /** @param {Page} page */
 export function chainStatus(page) {
@@ -72,23 +73,46 @@ export function chainStatus(page) {
 /** @param {Verification | null} verification */
 function verdict(verification) {
   if (!verification) return badge("unverified", "Chain not verified yet");
-  const { ok, at } = verification;
-  return [ok ? badge("verified", "Chain verified") : badge("broken", "Chain broken"), when(at)];
+  const { ok, is_complete, at } = verification;
+  if (!ok) return [badge("broken", "Chain broken"), when(at)];
+  return [
+    is_complete ? badge("verified", "Chain verified") : badge("partial", "Verified in part"),
+    when(at),
+  ];
 }
 
 /** @param {ChainList} list */
 function coverage(list) {
   const records = list.chains.reduce((sum, chain) => sum + lengthOf(chain), 0);
-  const others = list.chains.filter(({ chain, is_own }) => !is_own && chain.startsWith("gateway-"));
-  const whose =
-    others.length > 0 ? `this replica and ${counted(others.length, "other")}` : "this replica";
+  const others = list.chains.filter(({ is_own }) => !is_own).length;
+  const parts = [
+    others < list.chains.length && "this replica's chain",
+    others > 0 && counted(others, "other chain"),
+  ];
+  const whose = parts.filter(Boolean).join(" and ") || "no chain";
   return `Covers ${whose} · ${counted(records, "record")} · ${bytes(sizeOf(list))}`;
+}
+
+/** The latest are named. @param {Replica[]} replicas */
+function notCovered(replicas) {
+  const latest = replicas
+    .toSorted((one, other) => other.seen.localeCompare(one.seen))
+    .slice(0, MOST_NAMED);
+  const names = latest.map(
+    ({ host, chain, is_closed }) =>
+      `${host ?? "an unknown host"} (${chain}${is_closed ? ", closed" : ""})`,
+  );
+  const rest =
+    replicas.length > latest.length ? ` and ${count(replicas.length - latest.length)} more` : "";
+  return notice(
+    "warn",
+    `Not covered: ${names.join(", ")}${rest}. These chains are on other disks, or have been deleted.`,
+  );
 }
 
 /** @param {ChainList} list */
 function warnings({ writes_files, is_failing, elsewhere, verification }) {
   const faults = verification?.faults ?? [];
-  const names = elsewhere?.map(({ host, chain }) => (host ? `${host} (${chain})` : chain)) ?? [];
   return [
     is_failing && notice("bad", "This replica cannot write its audit log at the moment."),
     !writes_files &&
@@ -101,11 +125,7 @@ function warnings({ writes_files, is_failing, elsewhere, verification }) {
         "warn",
         "The store does not answer, so it is not known whether other replicas keep logs elsewhere.",
       ),
-    names.length > 0 &&
-      notice(
-        "warn",
-        `Not covered: ${names.join(", ")}. Those logs are not in this replica's audit folder.`,
-      ),
+    elsewhere && elsewhere.length > 0 && notCovered(elsewhere),
     faults.length > 0 &&
       h(
         "ul",

@@ -6,7 +6,7 @@
 
 import { post } from "../api.js";
 import { switchButton } from "../parts/actions.js";
-import { h, show } from "../parts/dom.js";
+import { escapeUnseen, h, show } from "../parts/dom.js";
 import { duration, indent, sentence, words } from "../parts/format.js";
 import { href } from "../parts/page.js";
 import { badge, code, facts, field, marked, notice, problem } from "../parts/widgets.js";
@@ -108,11 +108,8 @@ function parameterItem({ name, type, isRequired, description }) {
 function trialForm(page, name, parameters) {
   const required = parameters.filter(({ isRequired }) => isRequired);
   const text = h("textarea", { spellcheck: "false", rows: Math.min(12, required.length + 3) });
-  text.value = JSON.stringify(
-    Object.fromEntries(required.map((it) => [it.name, it.example])),
-    null,
-    2,
-  );
+  const example = Object.fromEntries(required.map((it) => [it.name, it.example]));
+  text.value = escapeUnseen(JSON.stringify(example, null, 2));
   const result = h("div", { class: "stack", role: "status" });
   const form = h(
     "form",

@@ -20,30 +20,35 @@ const MODES = {
 export function pins(page) {
   const [mode, list] = [h("span", { class: "hint" }), h("div", { class: "stack" }, loading())];
   const load = page.loader(async (signal) => {
-    const report = await get("/pins", {}, signal);
+    const report = await get("/pins", { limit: MOST_SHOWN }, signal);
     const { waiting = [], denied = [] } = Object.groupBy(report.changes, ({ state }) => state);
-    const cards = (/** @type {PinChange[]} */ changes) => [
-      ...changes.slice(0, MOST_SHOWN).map((change) => changeCard(page, change, load)),
-      changes.length > MOST_SHOWN &&
-        notice(
-          "info",
-          `${count(changes.length - MOST_SHOWN)} more follow these. `,
-          h("code", {}, "tollhouse pins approve UPSTREAM"),
-          " takes all of an upstream's.",
-        ),
-    ];
-    page.setWaiting(waiting.length);
+    const cards = (/** @type {PinChange[]} */ changes) =>
+      changes.map((change) => changeCard(page, change, load));
+    const rest = waitingPins(report) - waiting.length;
+    page.setWaiting(waitingPins(report));
     show(mode, MODES[report.mode]);
     show(
       list,
       waiting.length === 0 && h("div", { class: "card" }, nothingChanged(report)),
       cards(waiting),
+      rest > 0 &&
+        notice(
+          "info",
+          `${count(rest)} more wait behind these. `,
+          h("code", {}, "tollhouse pins diff"),
+          " shows them all.",
+        ),
       denied.length > 0 && h("h2", {}, "Denied"),
       cards(denied),
     );
   }, INTERVAL_MS);
   load();
   return page.layout("Pins", mode, list);
+}
+
+/** @param {Pins} report */
+export function waitingPins({ upstreams }) {
+  return upstreams.reduce((sum, { waiting }) => sum + waiting, 0);
 }
 
 /** @param {Pins} report */
@@ -64,9 +69,6 @@ function nothingChanged({ mode, upstreams }) {
 
 /** @param {Page} page @param {PinChange} change @param {() => void} reload */
 function changeCard(page, { kind, target, change, state, hash, seen, diff }, reload) {
-  const lines = diff.map((line) =>
-    h(line[0] === "+" ? "ins" : line[0] === "-" ? "del" : "span", {}, `${line}\n`),
-  );
   return h(
     "article",
     { class: "card decision", "data-key": `${kind} ${target} ${hash}`, "aria-label": target },
@@ -97,7 +99,8 @@ function changeCard(page, { kind, target, change, state, hash, seen, diff }, rel
             reload,
             {
               title: `Approve the change to ${target}?`,
-              text: "The definition that is shown becomes the pinned one.",
+              text: "This version becomes the pinned one.",
+              exhibit: () => difference(diff),
               verb: "Approve",
               act: () => post("/pins/approve", { target, hash }),
               done: `Approved the change to ${target}.`,
@@ -106,10 +109,18 @@ function changeCard(page, { kind, target, change, state, hash, seen, diff }, rel
           ),
         ),
     ),
-    h(
-      "pre",
-      { class: "code diff", tabindex: "0", role: "group", "aria-label": "Difference" },
-      lines,
-    ),
+    difference(diff),
+  );
+}
+
+/** @param {string[]} diff */
+function difference(diff) {
+  const lines = diff.map((line) =>
+    h(line[0] === "+" ? "ins" : line[0] === "-" ? "del" : "span", {}, `${line}\n`),
+  );
+  return h(
+    "pre",
+    { class: "code diff", tabindex: "0", role: "group", "aria-label": "Difference" },
+    lines,
   );
 }

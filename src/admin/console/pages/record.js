@@ -6,7 +6,7 @@
 
 import { suspensionButton } from "../parts/actions.js";
 import { h } from "../parts/dom.js";
-import { duration, indent, moment, words } from "../parts/format.js";
+import { duration, indent, joinNames, moment, words } from "../parts/format.js";
 import { href } from "../parts/page.js";
 import { badge, code, facts } from "../parts/widgets.js";
 
@@ -24,6 +24,11 @@ export function outcomeOf({ type, outcome, decision }) {
   if (type !== "call") return badge("note", type);
   if (outcome) return badge(outcome);
   return decision === "allow" ? badge("running", "no result yet") : badge("cancelled");
+}
+
+/** As the catalog's filters describe one. @param {AuditRecord} record */
+export function callerOf({ user, groups, scopes, client_id }) {
+  return { user, groups: joinNames(groups), scopes: joinNames(scopes), client: client_id };
 }
 
 /** @param {Page} page @param {Gets["/audit/record"]} found @returns {[string, ...Child[]]} */
@@ -53,7 +58,7 @@ export function recordDetail(page, { record, arguments: text }) {
       User:
         user &&
         h("a", { href: href("users", { user }) }, user_name ? `${user_name} (${user})` : user),
-      Groups: groups?.join(", "),
+      Groups: joinNames(groups),
       Decision: decision,
       Rule: rule,
       Reason: reason && words(reason),
@@ -71,15 +76,15 @@ export function recordDetail(page, { record, arguments: text }) {
             {
               class: "button",
               href: href("catalog", {
-                user,
-                groups: groups?.join(", "),
+                ...callerOf(record),
+                profile: record.profile,
                 search: target,
                 open: target,
               }),
             },
             "Explain",
           ),
-        user !== "anonymous" && suspensionButton(page, user, false, () => {}),
+        suspensionButton(page, user, false, () => {}),
       ),
     arguments_kept && [
       h("h3", {}, "Arguments"),

@@ -62,8 +62,8 @@ export class Tail {
     }
   }
 
-  /** Says whether anything is new. @param {AbortSignal} signal */
-  async readNewer(signal) {
+  /** @param {AbortSignal} signal @param {() => void} onProgress */
+  async readNewer(signal, onProgress) {
     const open = this.records.filter(isOpen).slice(0, PAGE_SIZE);
     const pending = open.map(({ id }) => id ?? "");
     const page = await get("/audit/page", { ...this.#filter, after: this.#newer, pending }, signal);
@@ -74,11 +74,11 @@ export class Tail {
     if (page.older !== null) {
       // More came than a page holds, so what was here no longer adjoins it.
       [this.#pages, this.older, this.reached] = [[page], page.older, page.reached];
-      return true;
+      return page.records.length < PAGE_SIZE ? this.readOlder(signal, onProgress) : onProgress();
     }
     if (page.records.length > 0) this.#pages.unshift(page);
     while (this.records.length > MOST_WHILE_LIVE) this.older = this.#pages.pop()?.newer ?? null;
-    return page.records.length + page.results.length > 0;
+    if (page.records.length + page.results.length > 0) onProgress();
   }
 }
 

@@ -7,6 +7,9 @@ import { post } from "../api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 
+/** Users whom a suspension would not stop. */
+const WITHOUT_CREDENTIAL = ["anonymous", "tollhouse:admin"];
+
 /** @param {Page} page @param {string} target @param {boolean} isOff @param {() => void} then */
 export function switchButton(page, target, isOff, then) {
   const isTool = target.includes("/");
@@ -40,6 +43,7 @@ export function switchButton(page, target, isOff, then) {
 
 /** @param {Page} page @param {string} user @param {boolean} isSuspended @param {() => void} then */
 export function suspensionButton(page, user, isSuspended, then) {
+  if (!isSuspended && WITHOUT_CREDENTIAL.includes(user)) return null;
   const ofOneself = user === page.session.user ? " That is you: you will be signed out." : "";
   return (
     page.mayChange &&

@@ -12,6 +12,7 @@ const TOAST_MS = 6000;
  * @typedef {object} Question
  * @property {string} title
  * @property {Child} text
+ * @property {() => Node} [exhibit] What is being decided, since the page behind may have changed.
  * @property {string} verb On the button.
  * @property {boolean} [isDangerous]
  * @property {string} [reason] The label of a field for the reason, if one can be given.
@@ -20,7 +21,7 @@ const TOAST_MS = 6000;
  */
 
 /** Resolves when the dialog closes. A failure is shown in it. @param {Question} question */
-export function ask({ title, text, verb, isDangerous, reason, act, done }) {
+export function ask({ title, text, exhibit, verb, isDangerous, reason, act, done }) {
   const [why, trouble] = [input({ maxlength: 500, autofocus: true }), h("div")];
   const confirm = h("button", { class: isDangerous ? "danger solid" : "primary" }, verb);
   const dialog = h("dialog", { "aria-labelledby": "question" });
@@ -29,6 +30,7 @@ export function ask({ title, text, verb, isDangerous, reason, act, done }) {
     {},
     h("h2", { id: "question" }, title),
     h("p", {}, text),
+    exhibit?.(),
     reason && field(reason, why),
     trouble,
     h(

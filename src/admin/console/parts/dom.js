@@ -95,3 +95,10 @@ function nodesOf(children) {
 function spell(character) {
   return `\\u{${character.codePointAt(0)?.toString(16)}}`;
 }
+
+/** The same JSON, with escapes for what would not be seen in a field. @param {string} json */
+export function escapeUnseen(json) {
+  const escape = (/** @type {string} */ unit) =>
+    `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return json.replace(UNSEEN, (character) => character.split("").map(escape).join(""));
+}

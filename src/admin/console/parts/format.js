@@ -95,3 +95,16 @@ export function indent(json) {
     }
   });
 }
+
+/** With commas between them, and quotes around one that has a comma. @param {string[]} [names] */
+export function joinNames(names = []) {
+  return names
+    .map((name) => (/[",]|^\s|\s$/.test(name) ? `"${name.replaceAll('"', '""')}"` : name))
+    .join(", ");
+}
+
+/** The reverse of `joinNames`. @param {string} text */
+export function splitNames(text) {
+  const names = [...text.matchAll(/"((?:[^"]|"")*)"|[^,\s][^,]*/g)];
+  return names.map(([bare, quoted]) => quoted?.replaceAll('""', '"') ?? bare.trim());
+}

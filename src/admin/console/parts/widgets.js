@@ -9,7 +9,7 @@ import { count, moment, relative, sentence, words } from "./format.js";
 const TONES = Object.fromEntries(
   Object.entries({
     good: "up ok allow active approved verified",
-    warn: "refused waiting step_up needs_approval depends changed withheld starting",
+    warn: "refused waiting step_up needs_approval depends changed withheld starting partial",
     bad: "down deny denied failed error tool_error suspended broken",
     info: "added running input_required task event",
   }).flatMap(([tone, states]) => states.split(" ").map((state) => [state, tone])),
