@@ -52,8 +52,9 @@ async fn every_described_operation_is_served_guarded_and_true_to_its_schemas() {
     let started = get(&gateway, "/audit?event=gateway_started").await;
     let examples = examples(&key["id"], &started["chain"]);
     let paths = document["paths"].as_object().unwrap();
-    // The tests of pins and of approvals hold those to their schemas.
-    let is_here = |path: &str| !path.starts_with("/pins") && !path.starts_with("/approvals");
+    // These need a changed upstream, a held call or a cluster, and have tests of their own.
+    let apart = ["/pins", "/approvals", "/audit/forget"];
+    let is_here = |path: &str| !apart.iter().any(|start| path.starts_with(start));
     let here = paths.iter().filter(|(path, _)| is_here(path));
     let described: usize = here.map(|(_, verbs)| verbs.as_object().unwrap().len()).sum();
     assert_eq!(described, examples.len());

@@ -54,12 +54,16 @@ async fn a_replica_names_the_others_whose_logs_it_cannot_read() {
     let (of_beside, of_apart) = (own_chain(&beside).await, own_chain(&apart).await);
     let listed = async || get(&first, "/audit/chains").await;
     eventually("the third chain", async || listed().await["elsewhere"] != json!([])).await;
-    assert_eq!(column(&listed().await["elsewhere"], "chain"), [of_apart]);
+    assert_eq!(column(&listed().await["elsewhere"], "chain"), [&*of_apart]);
     assert!(column(&listed().await["chains"], "chain").contains(&of_beside));
     let starts = get(&first, "/audit/page?event=gateway_started").await;
     assert_eq!(starts["records"].as_array().unwrap().len(), 2);
     let verification = post(&first, &generated_token(&first), "/audit/verify", json!({})).await;
     assert_eq!([&verification["ok"], &verification["is_complete"]], [true, false]);
+
+    drop(apart);
+    post(&first, &generated_token(&first), "/audit/forget", json!({"chain": of_apart})).await;
+    assert_eq!(listed().await["elsewhere"], json!([]));
 }
 
 #[tokio::test]
