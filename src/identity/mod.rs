@@ -18,6 +18,7 @@ mod resources;
 mod revocation;
 mod roster;
 mod signer;
+mod verified;
 mod verify;
 
 pub use access_token::Access;

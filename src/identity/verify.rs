@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -18,15 +16,13 @@ use super::issuer::Issuer;
 use super::jwt::Jwt;
 use super::revocation::Admitted;
 use super::roster::KEY_MARK;
+use super::verified::{Fingerprint, Verified};
 use super::{Caller, Change, ClientCertificate, Credential, Denied, Resources, Roster, Time};
 use crate::config::{AuthConfig, Config, KeyDigest};
 use crate::net::Acceptor;
 use crate::store::{Changes, Database, Keys, StateDir};
 
 const MAX_TOKEN_LENGTH: usize = 32 << 10;
-/// Roughly the bytes that verified credentials may take.
-const CACHE_SIZE: u64 = 128 << 20;
-const CACHE_IDLE: Duration = Duration::from_mins(15);
 const VERIFY_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Identity {
@@ -41,7 +37,7 @@ pub struct Identity {
     pub(super) database: Database,
     pub(super) roster: ArcSwap<Roster>,
     roster_changes: tokio::sync::Mutex<Changes>,
-    cache: Cache<Fingerprint, Arc<Credential>>,
+    cache: Verified,
     admitted: Arc<Admitted>,
     /// What changed between the roster of an earlier configuration and this one's first.
     unreported: Mutex<Vec<Change>>,
@@ -51,13 +47,6 @@ pub struct Identity {
 pub enum Presented<'a> {
     Bearer(&'a str),
     Certificate(&'a Arc<ClientCertificate>),
-}
-
-/// A certificate is no secret, so its bytes must not pass for a token.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Fingerprint {
-    Bearer(KeyDigest),
-    Certificate(KeyDigest),
 }
 
 impl Identity {
@@ -117,17 +106,13 @@ impl Identity {
         if auth.server.is_some() {
             tokens.be_informed(&database).await?;
         }
-        let cache = Cache::builder()
-            .max_capacity(CACHE_SIZE)
-            .weigher(|_, credential: &Arc<Credential>| weight(&credential.caller))
-            .time_to_idle(CACHE_IDLE);
         Ok(Self {
             issuers: auth.issuers.iter().map(issuer).collect::<Result<_, _>>()?,
             provider: auth.provider().as_ref().map(issuer).transpose()?,
             tokens,
             certificates: auth.certificates.as_ref().map(|config| Certificates::new(config, auth)),
             roster: ArcSwap::from_pointee(Roster::load(auth, &database).await?),
-            cache: cache.eviction_policy(EvictionPolicy::lru()).build(),
+            cache: Verified::default(),
             roster_changes: database.credential_changes().into(),
             admitted: Arc::default(),
             unreported: Mutex::default(),
@@ -160,7 +145,7 @@ impl Identity {
                 match &verified {
                     Ok(credential) => self.cache.insert(fingerprint, credential.clone()),
                     Err(Denied::Invalid(_)) if known.is_some() => {
-                        self.cache.invalidate(&fingerprint)
+                        self.cache.remove(&fingerprint)
                     }
                     Err(_) => {}
                 }
@@ -201,7 +186,7 @@ impl Identity {
                 self.review();
             }
         };
-        tokio::join!(join_all(issuers), tls, self.follow_revocations()).1
+        tokio::join!(join_all(issuers), tls, self.follow_revocations(), self.cache.sweep()).1
     }
 
     /// Waits for API keys or suspensions to change. By then, what they take back is revoked.
@@ -312,8 +297,3 @@ pub fn source_of(address: IpAddr) -> IpAddr {
     }
 }
 
-fn weight(caller: &Caller) -> u32 {
-    let token = caller.token.as_ref().map_or(0, |token| token.expose().len());
-    let parts = caller.claims.len() + caller.groups.len() + caller.scopes.len();
-    (512 + 2 * token + 160 * parts).try_into().unwrap_or(u32::MAX)
-}

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use moka::sync::Cache;
+use quick_cache::Weighter;
 
 pub use arguments::{check_for_approval, check_unambiguous};
 pub use explain::Step;
@@ -44,7 +45,8 @@ pub struct Policy {
     /// The parts of `user` that conditions read: a field, and for `claims` perhaps one claim.
     read: BTreeSet<Vec<String>>,
     kinds: Cache<CallerKind, Arc<[Arc<Rule>]>>,
-    plans: Cache<Fingerprint, Arc<Plan>>,
+    /// Every call looks here, so it is the cache with the cheaper reads.
+    plans: quick_cache::sync::Cache<Fingerprint, Arc<Plan>, PlanSize>,
 }
 
 /// Equal for callers who get the same verdicts.
@@ -67,6 +69,15 @@ pub struct Rule {
     required_scopes: Vec<String>,
 }
 
+#[derive(Clone)]
+struct PlanSize;
+
+impl Weighter<Fingerprint, Arc<Plan>> for PlanSize {
+    fn weight(&self, _: &Fingerprint, plan: &Arc<Plan>) -> u64 {
+        plan.size() as u64 + 1
+    }
+}
+
 impl Policy {
     pub fn new(config: &PolicyConfig) -> Self {
         let rules: Vec<_> =
@@ -86,10 +97,7 @@ impl Policy {
                 .max_capacity(CACHED_KINDS)
                 .weigher(move |_, rules: &Arc<[_]>| weight(rules.len() + 16))
                 .build(),
-            plans: Cache::builder()
-                .max_capacity(CACHED_PLANS)
-                .weigher(move |_, plan: &Arc<Plan>| weight(plan.size()))
-                .build(),
+            plans: quick_cache::sync::Cache::with_weighter(CACHED_PLANS as usize / 2, CACHED_PLANS, PlanSize),
             rules,
         }
     }
