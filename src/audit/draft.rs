@@ -6,6 +6,7 @@ use std::io::Write;
 /// A record's own fields, each after a comma. The chain adds what goes before and after them.
 pub struct Draft(Vec<u8>);
 
+/// The short methods are inlined, so that a key is copied as the constant that it is.
 impl Draft {
     pub fn new(r#type: &str) -> Self {
         let mut draft = Self(Vec::with_capacity(1024));
@@ -13,10 +14,12 @@ impl Draft {
         draft
     }
 
+    #[inline(always)]
     pub fn text(&mut self, key: &str, text: &str) {
         write_text(self.value(key), text);
     }
 
+    #[inline(always)]
     pub fn optional(&mut self, key: &str, text: Option<&str>) {
         if let Some(text) = text {
             self.text(key, text);
@@ -30,6 +33,7 @@ impl Draft {
         }
     }
 
+    #[inline(always)]
     pub fn number(&mut self, key: &str, number: impl itoa::Integer) {
         self.value(key).extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
     }
@@ -51,6 +55,7 @@ impl Draft {
     }
 
     /// Starts a field. The caller appends one JSON value, with no line break in it.
+    #[inline(always)]
     pub(super) fn value(&mut self, key: &str) -> &mut Vec<u8> {
         self.0.extend_from_slice(b",\"");
         self.0.extend_from_slice(key.as_bytes());

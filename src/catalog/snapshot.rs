@@ -14,7 +14,7 @@ use crate::upstream::Upstream;
 
 #[derive(Clone)]
 pub struct Snapshot {
-    slots: IndexMap<Arc<str>, Arc<Slot>>,
+    slots: IndexMap<Arc<str>, Arc<Slot>, foldhash::fast::RandomState>,
     pub(super) prefixes: Arc<Prefixes>,
     /// For each kind, the upstream that an exposed name without a prefix leads to.
     holders: Arc<[Holders; 4]>,
@@ -27,7 +27,7 @@ type Holders = HashMap<Box<str>, Arc<str>>;
 
 /// The upstream behind each prefix, up or down.
 pub struct Prefixes {
-    of_names: HashMap<String, Arc<Upstream>>,
+    of_names: foldhash::HashMap<String, Arc<Upstream>>,
     of_uris: HashMap<String, Arc<Upstream>>,
 }
 
@@ -38,7 +38,8 @@ impl Snapshot {
         pinned: Pinned,
         earlier: Option<&Self>,
     ) -> Self {
-        let slots: IndexMap<_, _> = slots.map(|slot| (slot.upstream.name.clone(), slot)).collect();
+        let slots: IndexMap<_, _, _> =
+            slots.map(|slot| (slot.upstream.name.clone(), slot)).collect();
         let prefixed = || {
             slots
                 .values()
@@ -146,7 +147,8 @@ impl Prefixes {
     /// The upstream whose prefix an exposed name or URI starts with.
     pub fn owner(&self, kind: Kind, exposed: &str) -> Option<&Arc<Upstream>> {
         if kind.is_named() {
-            self.of_names.get(exposed.split_once("__")?.0)
+            self.of_names
+                .get(&exposed[..exposed.as_bytes().windows(2).position(|pair| pair == b"__")?])
         } else {
             self.of_uris.get(&uris::split(exposed)?.0)
         }

@@ -54,7 +54,7 @@ impl Connection {
         stream: std::net::TcpStream,
         tls: Arc<Acceptor>,
     ) -> Option<()> {
-        let handshake = timeout_at(self.deadline, tls.accept(adopt(stream)?));
+        let handshake = Box::pin(timeout_at(self.deadline, tls.accept(adopt(stream)?)));
         let shaken = tokio::select! {
             shaken = handshake => shaken.ok()?,
             () = self.closing.cancelled().then(|()| sleep(LAST_CALL)) => return None,
@@ -85,7 +85,13 @@ impl Connection {
         let activity = Arc::new(Activity::default());
         let shared = Arc::downgrade(&activity);
         let service = service_fn(move |request| {
-            answer(edge.get().filter(|_| !is_surplus), request, peer.clone(), shared.upgrade())
+            // hyper keeps the room for this future as long as the connection, and it is large.
+            Box::pin(answer(
+                edge.get().filter(|_| !is_surplus),
+                request,
+                peer.clone(),
+                shared.upgrade(),
+            ))
         });
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
 

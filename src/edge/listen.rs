@@ -22,7 +22,7 @@ const SUBJECTS: [(&str, Method, &str); 2] =
 impl Edge {
     pub(super) async fn listen(
         self: Arc<Self>,
-        client: Client,
+        mut client: Client,
         request: Request,
         accepts: Accepts,
     ) -> Result<Response, Answer> {
@@ -32,7 +32,9 @@ impl Edge {
                 "Accept text/event-stream to listen",
             ));
         }
+        // Nothing that lasts may keep the buffer that the request was read into.
         let id = request.id.detached();
+        client.name = client.name.as_ref().map(Json::detached);
         let filter = self.read_filter(&client, &request.params);
         let filter =
             filter.map_err(|error| Answer::error(StatusCode::BAD_REQUEST, Some(&id), error))?;
@@ -45,6 +47,8 @@ impl Edge {
             kinds.iter().fold(Object::default(), |all, kind| all.with(kind.filter_key(), true));
         let interest = Interest { era: Era::Modern, kinds, ends_on_loss: true };
         let (listening, changes) = self.gateway.listen(client.clone(), interest, events.clone());
+        // Unboxed, the futures around it would hold it several times over.
+        let changes = Box::pin(changes);
         self.subscribe_all(&client, &listening, &filter, &mut honoured).await;
 
         let flight = Flight::reading(

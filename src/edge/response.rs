@@ -19,7 +19,7 @@ pub type Response = http::Response<Body>;
 /// A JSON-RPC response, with the status that it gets if it is the first thing to be sent.
 pub struct Answer {
     pub status: StatusCode,
-    pub header: Option<(HeaderName, HeaderValue)>,
+    pub header: Option<Box<(HeaderName, HeaderValue)>>,
     pub message: Pieces,
 }
 
@@ -34,7 +34,7 @@ impl Answer {
             Err(Stop::Refused(refusal)) => {
                 if let Some((status, wait)) = refusal.limit_status.zip(refusal.retry_after) {
                     let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
-                    header = Some((RETRY_AFTER, seconds.max(1).into()));
+                    header = Some(Box::new((RETRY_AFTER, seconds.max(1).into())));
                     is_throttled = status == LimitStatus::TooManyRequests;
                 }
                 refusal.reply(method)
@@ -65,7 +65,9 @@ impl Answer {
         let error = RpcError::new(code::REFUSED, &message).with("data", data);
         let challenge = format!(r#"Bearer error="insufficient_scope", scope="{scopes}""#);
         Self {
-            header: HeaderValue::try_from(challenge).ok().map(|value| (WWW_AUTHENTICATE, value)),
+            header: HeaderValue::try_from(challenge)
+                .ok()
+                .map(|value| Box::new((WWW_AUTHENTICATE, value))),
             ..Self::error(StatusCode::FORBIDDEN, Some(id), error)
         }
     }
@@ -101,7 +103,7 @@ impl Answer {
 
     #[must_use]
     pub fn with_header(self, name: HeaderName, value: HeaderValue) -> Self {
-        Self { header: Some((name, value)), ..self }
+        Self { header: Some(Box::new((name, value))), ..self }
     }
 
     /// Plain JSON, unless the client takes nothing but a stream.
@@ -131,7 +133,7 @@ impl From<Answer> for Response {
         let mut response = Self::new(Body::from(answer.message));
         *response.status_mut() = answer.status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(headers::JSON));
-        response.headers_mut().extend(answer.header);
+        response.headers_mut().extend(answer.header.map(|header| *header));
         response
     }
 }

@@ -124,7 +124,10 @@ impl Standby {
         Self {
             caller: viewer.party.caller.clone(),
             credential,
-            authorization: sent.get(AUTHORIZATION).cloned(),
+            // A copy, or the stream would keep the whole buffer that its request was read into.
+            authorization: sent
+                .get(AUTHORIZATION)
+                .and_then(|it| HeaderValue::from_bytes(it.as_bytes()).ok()),
             peer: peer.clone(),
             profile: viewer.profile.name.clone(),
             address: viewer.party.address,

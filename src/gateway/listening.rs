@@ -149,7 +149,7 @@ impl Listening {
             timeout(AGREEMENT_PATIENCE, subscription.granted()).await.ok();
             self.hold(gateway, &Method::Subscribe, &uri.as_str().into(), subscription).ok()
         };
-        join_all(missing.into_iter().map(|uri| subscribe(uri))).await;
+        join_all(missing.into_iter().map(subscribe)).await;
     }
 
     pub fn unsubscribe(&self, uri: &str) {

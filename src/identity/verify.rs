@@ -144,9 +144,7 @@ impl Identity {
                 let verified = verified.unwrap_or_else(late);
                 match &verified {
                     Ok(credential) => self.cache.insert(fingerprint, credential.clone()),
-                    Err(Denied::Invalid(_)) if known.is_some() => {
-                        self.cache.remove(&fingerprint)
-                    }
+                    Err(Denied::Invalid(_)) if known.is_some() => self.cache.remove(&fingerprint),
                     Err(_) => {}
                 }
                 verified?
@@ -296,4 +294,3 @@ pub fn source_of(address: IpAddr) -> IpAddr {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
     }
 }
-

@@ -1,6 +1,5 @@
 //! What has been spent, in memory. A counter that holds nothing is forgotten.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +19,8 @@ const COUNTERS_IN_A_SHARD: usize = 1 << 14;
 /// Nobody knows when a running call will end, or a store recover.
 pub(super) const GUESSED_WAIT: Duration = Duration::from_secs(1);
 
-type Shard = HashMap<Fingerprint, Counter>;
+/// The keys are keyed hashes already.
+type Shard = foldhash::HashMap<Fingerprint, Counter>;
 
 pub(super) struct Counters([Mutex<Shard>; SHARDS]);
 

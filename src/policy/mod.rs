@@ -97,7 +97,11 @@ impl Policy {
                 .max_capacity(CACHED_KINDS)
                 .weigher(move |_, rules: &Arc<[_]>| weight(rules.len() + 16))
                 .build(),
-            plans: quick_cache::sync::Cache::with_weighter(CACHED_PLANS as usize / 2, CACHED_PLANS, PlanSize),
+            plans: quick_cache::sync::Cache::with_weighter(
+                CACHED_PLANS as usize / 2,
+                CACHED_PLANS,
+                PlanSize,
+            ),
             rules,
         }
     }

@@ -21,7 +21,8 @@ pub type Delivery = Result<Reply, Failure>;
 
 #[derive(Default)]
 pub struct Inbox {
-    waiting: HashMap<u64, Waiting>,
+    /// By ids that are the gateway's own, so a quick hash will do.
+    waiting: foldhash::HashMap<u64, Waiting>,
     abandoned: HashMap<Client, Instant>,
     /// URL elicitations whose end may still be announced, with the session that saw each.
     elicitations: VecDeque<(String, SessionId)>,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use dashmap::DashMap;
+use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -20,8 +21,8 @@ type Key = (u64, Owner);
 
 pub struct Pool {
     pub host: Arc<Host>,
-    own: DashMap<u64, Opened>,
-    owned: DashMap<Key, Arc<Link>>,
+    own: DashMap<u64, Opened, RandomState>,
+    owned: DashMap<Key, Arc<Link>, RandomState>,
     /// Held while a link is added, so that the caps hold.
     admission: Mutex<()>,
 }
@@ -35,8 +36,8 @@ impl Pool {
     pub fn new(host: Arc<Host>) -> Arc<Self> {
         let pool = Arc::new(Self {
             host,
-            own: DashMap::new(),
-            owned: DashMap::new(),
+            own: DashMap::default(),
+            owned: DashMap::default(),
             admission: Mutex::new(()),
         });
         if let Some(cluster) = &pool.host.cluster {

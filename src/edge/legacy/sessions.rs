@@ -40,7 +40,7 @@ pub struct Sessions {
     pub(super) limit: usize,
     /// The streams of calls here that their clients read through another replica.
     pub for_peers: TaskTracker,
-    live: DashMap<SessionId, Arc<Session>>,
+    live: DashMap<SessionId, Arc<Session>, foldhash::fast::RandomState>,
     ended: Cache<SessionId, ()>,
     finished_streams: Cache<(SessionId, u64), Arc<Stream>>,
 }
@@ -59,7 +59,7 @@ impl Sessions {
             cluster: gateway.host.cluster.clone(),
             for_peers: TaskTracker::new(),
             limit: bounds.sessions.get(),
-            live: DashMap::new(),
+            live: DashMap::default(),
             ended: ended.eviction_policy(EvictionPolicy::lru()).build(),
             finished_streams: finished_streams.eviction_policy(EvictionPolicy::lru()).build(),
         });
