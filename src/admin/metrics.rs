@@ -158,7 +158,7 @@ impl Scrape {
             &[],
             (!is_down).into(),
         );
-        let emptied = database.redis().and_then(|redis| redis.emptied_at()).unwrap_or(0);
+        let emptied = database.redis().and_then(|redis| redis.lost_data_at()).unwrap_or(0);
         let help = "When the store was found to have lost its data; 0 if never, or since restored.";
         self.reading("store_emptied_timestamp_seconds", help, &[], emptied as f64);
     }

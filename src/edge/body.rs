@@ -18,7 +18,7 @@ use crate::mcp::{Pieces, sse};
 
 /// Proxies and clients give up on a stream that is silent for long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
-pub const SLICE: usize = 512 << 10;
+const SLICE: usize = 512 << 10;
 
 pub enum Body {
     Whole(Bytes),

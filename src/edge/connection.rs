@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::body::{Body, SLICE};
+use super::body::Body;
 use super::peer::Peer;
 use super::response::{Answer, Response};
 use super::{Edge, Request};
@@ -75,8 +75,7 @@ impl Connection {
             .http1()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_PATIENCE)
-            // Room for a whole slice of a large answer and its end, which then go in one write.
-            .max_buf_size(SLICE + (16 << 10));
+            .max_buf_size(256 << 10);
         builder
             .http2()
             .timer(TokioTimer::new())

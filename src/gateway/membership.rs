@@ -26,10 +26,15 @@ pub(super) async fn keep(database: Database, audit: Arc<Audit>) {
     let Some(redis) = database.redis() else { return };
     let (mut reported, mut registered) = (None, None::<Instant>);
     loop {
-        let emptied_at = redis.emptied_at();
+        let emptied_at = redis.lost_data_at();
         if std::mem::replace(&mut reported, emptied_at) != emptied_at && emptied_at.is_some() {
-            tracing::error!("the store has lost its data; `tollhouse store restore` a backup");
-            audit.event("store_emptied", json!({"found_at": emptied_at}));
+            let is_whole_loss = redis.emptied_at() == emptied_at;
+            if is_whole_loss {
+                tracing::error!("the store has lost its data; `tollhouse store restore` a backup");
+            } else {
+                tracing::error!("the store has lost its latest writes, as after a failover");
+            }
+            audit.event("store_emptied", json!({"found_at": emptied_at, "wholly": is_whole_loss}));
             registered = None;
         }
         if registered.is_none_or(|at| at.elapsed() > REGISTER_INTERVAL) {

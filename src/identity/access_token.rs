@@ -151,6 +151,11 @@ impl Identity {
         self.database.add(&REVOKED, grant, &now.0, Some(REMEMBERED)).await.map(drop)
     }
 
+    /// Only for as long as the grant's last access token could be valid.
+    pub fn has_revoked(&self, grant: &str) -> bool {
+        self.tokens.revoked.lock().contains_key(grant)
+    }
+
     /// It never ends.
     pub(super) async fn follow_revocations(&self) {
         if self.auth.server.is_none() {
@@ -197,7 +202,7 @@ impl Identity {
     }
 
     pub(super) fn check_grant(&self, delegation: &Delegation) -> Result<(), Denied> {
-        if self.tokens.revoked.lock().contains_key(&delegation.grant) {
+        if self.has_revoked(&delegation.grant) {
             return Err(Denied::invalid(format!("its grant {} is revoked", delegation.grant)));
         }
         self.recognise(&delegation.person).map(drop)

@@ -4,7 +4,7 @@
 //! or among other text, so are the strings of that, and what was valid stays valid.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use serde::de::IgnoredAny;
@@ -41,7 +41,8 @@ pub enum Reach {
 /// A part of plain text that has been read as JSON.
 struct Read {
     range: Range<usize>,
-    is_masked: bool,
+    /// The value of a named field, which is gone as a whole. Otherwise a string with escapes.
+    is_field: bool,
 }
 
 struct Edit {
@@ -90,8 +91,10 @@ impl<'a> Sieve<'a> {
                 b'"' if value_after(bytes, at).is_none() => {
                     let value = content(&json[range.clone()]);
                     let mut masked = self.text(&value, depth);
-                    if masked.is_none() && member.1 == Some(range.start) {
-                        masked = self.beside_key(&member.0, &value);
+                    if member.1 == Some(range.start) {
+                        masked = self
+                            .beside_key(&member.0, masked.as_deref().unwrap_or(&value))
+                            .or(masked);
                     }
                     edits.extend(masked.map(|text| Edit::quoted(range, &text)));
                 }
@@ -123,17 +126,17 @@ impl<'a> Sieve<'a> {
             at = range.end;
             if literal.contains('\\') && is_json(literal) {
                 let masked = self.text(&content(literal), depth);
-                read.push(Read { range: range.clone(), is_masked: masked.is_some() });
+                read.push(Read { range: range.clone(), is_field: false });
                 edits.extend(masked.map(|text| Edit::quoted(range, &text)));
             }
             if let Some(edit) = self.field(&content(literal), text, at) {
                 at = edit.range.end;
-                read.push(Read { range: edit.range.clone(), is_masked: true });
+                read.push(Read { range: edit.range.clone(), is_field: true });
                 edits.push(edit);
             }
         }
-        edits.extend(self.in_plain(text, &read));
-        edits
+        // These come first, since one may replace a string that was masked only in part.
+        self.in_plain(text, &read).into_iter().chain(edits).collect()
     }
 
     /// `read` is in order. What lies within one has been seen to, unless only the words before it
@@ -142,13 +145,22 @@ impl<'a> Sieve<'a> {
         let mut edits = Vec::new();
         for index in 0..self.masks.len() {
             let mask = self.masks[index];
+            // What the last string that held a find gives by itself, without the words before it.
+            let (mut searched, mut within) = (0..0, HashSet::new());
             mask.search(text, |range, kind| {
                 let around = read.get(read.partition_point(|it| it.range.end < range.end));
                 edits.extend(match around.filter(|it| it.range.start <= range.start) {
                     None => Some(Edit { range, text: self.note(mask, kind) }),
-                    Some(Read { is_masked: true, .. }) => None,
-                    Some(Read { range, .. }) => {
-                        Some(Edit::quoted(range.clone(), &self.note(mask, kind)))
+                    Some(Read { is_field: true, .. }) => None,
+                    Some(Read { range: string, .. }) => {
+                        if searched != *string {
+                            (searched, within) = (string.clone(), HashSet::new());
+                            mask.search(&text[string.clone()], |own, _| {
+                                _ = within.insert(string.start + own.start)
+                            });
+                        }
+                        (!within.contains(&range.start))
+                            .then(|| Edit::quoted(string.clone(), &self.note(mask, kind)))
                     }
                 });
             });
@@ -342,6 +354,22 @@ mod tests {
         let masked =
             Sieve::new(&masks).json(&json!(r#"PASSWORD="a\"b" x"#).to_string(), Reach::Data);
         assert_eq!(masked, Some(json!(r#"PASSWORD="[masked:password]" x"#).to_string()));
+    }
+
+    #[test]
+    fn an_escape_is_not_taken_for_the_start_of_an_address() {
+        let prose = json!(r#"run "import x\n@pytest.fixture\ndef f(): ..." first"#).to_string();
+        assert_eq!(sift(&prose), prose);
+    }
+
+    #[test]
+    fn one_find_in_a_value_does_not_hide_what_its_context_gives_away() {
+        let header = json!({"Authorization": "Basic YTpiYw== a@example.com"}).to_string();
+        assert!(sift(&header).contains("Basic [masked:credential] [masked:email]"));
+
+        let masks = [Mask::new("", &[Detector::Passwords, Detector::Pii], Vec::new(), &[], false)];
+        let text = json!(r#"PASSWORD="S3c\"ret a@example.com""#).to_string();
+        assert!(!Sieve::new(&masks).json(&text, Reach::Data).unwrap().contains("S3c"));
     }
 
     /// Each `eyJ` could start a JWT until the text ends, so plain searches would read 5 GB here.

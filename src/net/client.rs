@@ -73,8 +73,6 @@ impl Client {
         let pool = self.pools.get_or(|| {
             legacy::Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
-                // Requests are small, and for the kernel one buffer is less work than two.
-                .http1_writev(false)
                 .pool_idle_timeout(POOL_IDLE_TIMEOUT)
                 .build(self.connector.clone())
         });

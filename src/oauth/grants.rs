@@ -66,7 +66,9 @@ impl Server {
 
     /// The grant of a ticket that may be used. One that was used before ends the grant.
     pub(super) async fn grant_for(&self, ticket: &Ticket) -> Result<Grant, Denied> {
-        let grant = self.grant(&ticket.key).await.map_err(unverifiable)?.ok_or_else(ended)?;
+        let grant = self.grant(&ticket.key).await.map_err(unverifiable)?;
+        let grant =
+            grant.filter(|grant| !self.identity.has_revoked(&grant.id)).ok_or_else(ended)?;
         // Within the grace it is probably the same client, in another window.
         let is_in_grace = Time::now() < Time(grant.used).plus(self.config.refresh_grace.0);
         if ticket.number == grant.next || is_in_grace && ticket.was_last_of(&grant) {
@@ -117,6 +119,28 @@ impl Server {
         let mut details = grant.details();
         details["why"] = why.into();
         self.gateway.audit.event("grant_revoked", details);
+        Ok(())
+    }
+
+    /// Removes the revoked grants that a store has brought back by going back in time.
+    pub(super) async fn keep_revoked(&self) {
+        let Some(redis) = self.gateway.database.redis() else { return };
+        let mut swept = None;
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let rewound_at = redis.rewound_at();
+            if rewound_at != swept && self.remove_revoked().await.is_ok() {
+                swept = rewound_at;
+            }
+        }
+    }
+
+    async fn remove_revoked(&self) -> anyhow::Result<()> {
+        for (key, grant) in self.gateway.database.list(&GRANTS, "").await? {
+            if self.identity.has_revoked(&grant.id) {
+                self.gateway.database.take(&GRANTS, &key).await?;
+            }
+        }
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Request;
 use http::header::AUTHORIZATION;
+use http::{Request, StatusCode};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -16,7 +16,7 @@ use super::throttle::Deed;
 use super::{CALLBACK_PATH, Server, unverifiable};
 use crate::config::{HttpUrl, OidcConfig};
 use crate::identity::{Denied, Person, Provider, Source, Time};
-use crate::net::oauth::{Issued, Registration, challenge_of, is_from_issuer, lists};
+use crate::net::oauth::{Issued, Registration, TokenError, challenge_of, is_from_issuer, lists};
 use crate::store::random;
 use crate::upstream::{in_turn, insist, key_of};
 
@@ -180,7 +180,12 @@ impl Server {
         gateway.request_token(&provider.client, endpoints.token.as_str(), form).await.map_err(
             |error| {
                 let cause = format!("the provider gave no token: {error}");
-                if ABOUT_THE_USER.iter().any(|code| error.is(code)) {
+                // 401 is about the gateway's own credential (RFC 6749, section 5.2), whatever the code.
+                let is_ours =
+                    matches!(error, TokenError::Refused { status: StatusCode::UNAUTHORIZED, .. });
+                if error.is("invalid_grant")
+                    || !is_ours && ABOUT_THE_USER.iter().any(|code| error.is(code))
+                {
                     Denied::Invalid(cause)
                 } else {
                     Denied::Unverifiable(cause)

@@ -11,8 +11,13 @@ use crate::upstream::Account;
 const RETRY: Duration = Duration::from_secs(2);
 
 impl Server {
-    /// Keeps this replica's copy of the accounts current. It never ends.
+    /// It never ends.
     pub async fn keep_up(self: &Arc<Self>) {
+        tokio::join!(self.follow_accounts(), self.keep_revoked());
+    }
+
+    /// Keeps this replica's copy of the accounts current.
+    async fn follow_accounts(self: &Arc<Self>) {
         if !self.accounts.is_read() {
             self.gateway.host.spawn(self.clone().catch_up());
         }

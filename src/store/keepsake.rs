@@ -27,7 +27,7 @@ impl Keepsake {
         let is_same_store = store_id == self.store_id;
         let went_back = |table: &str| is_same_store && revisions.get(table) < known.get(table);
         if known.keys().any(|table| went_back(table)) {
-            store.mark_emptied().await?;
+            store.mark_rewound().await?;
         }
         for (table, rows) in
             self.rows.iter().filter(|(table, _)| !is_same_store || went_back(table))

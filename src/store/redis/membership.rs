@@ -27,6 +27,7 @@ pub(super) struct Membership {
 struct Standing {
     store_id: String,
     emptied_at: Option<i64>,
+    rewound_at: Option<i64>,
     is_stranger: bool,
     /// The number of failures before the last visit that went well. With any since, the server
     /// counts as away until the next, and no call waits for it.
@@ -58,6 +59,16 @@ impl Redis {
         self.membership.standing.lock().emptied_at
     }
 
+    /// When the store was last found in an earlier state, as after a failover.
+    pub fn rewound_at(&self) -> Option<i64> {
+        self.membership.standing.lock().rewound_at
+    }
+
+    /// The later of the two.
+    pub fn lost_data_at(&self) -> Option<i64> {
+        self.emptied_at().max(self.rewound_at())
+    }
+
     /// It differs after the store was emptied.
     pub(in crate::store) fn store_id(&self) -> String {
         self.membership.standing.lock().store_id.clone()
@@ -68,16 +79,16 @@ impl Redis {
         self.membership.standing.lock().is_stranger
     }
 
-    /// Raises the alert about a store that has lost data.
-    pub(in crate::store) async fn mark_emptied(&self) -> anyhow::Result<()> {
+    /// Raises the alert about a store that has lost its latest writes.
+    pub(in crate::store) async fn mark_rewound(&self) -> anyhow::Result<()> {
         let now = chrono::Utc::now().timestamp();
-        self.query(redis::cmd("HSETNX").arg((self.key("store"), "emptied", now))).await
+        self.query(redis::cmd("HSET").arg((self.key("store"), "rewound", now))).await
     }
 
     /// Ends the alert about a store that was emptied.
     pub(in crate::store) async fn mark_restored(&self) -> anyhow::Result<()> {
         self.query::<()>(redis::cmd("HSET").arg((self.key("store"), "restored", 1))).await?;
-        self.query(redis::cmd("HDEL").arg((self.key("store"), "emptied"))).await
+        self.query(redis::cmd("HDEL").arg((self.key("store"), "emptied", "rewound"))).await
     }
 
     pub(super) async fn run<T: FromRedisValue>(
@@ -111,7 +122,8 @@ impl Redis {
         script.arg((key_ids, is_joining));
         let visit =
             self.connections.send(|mut pipe| async move { script.invoke_async(&mut pipe).await });
-        let (verdict, detail, emptied_at, revisions): (String, String, _, _) = visit.await?;
+        let (verdict, detail, (emptied_at, rewound_at), revisions): (String, String, (_, _), _) =
+            visit.await?;
 
         let mut standing = standing.lock();
         standing.is_stranger = verdict != "ok";
@@ -128,7 +140,8 @@ impl Redis {
             fs::write(id_file, &detail).ok();
         }
         let good_after = Some(failures);
-        *standing = Standing { store_id: detail, emptied_at, is_stranger: false, good_after };
+        *standing =
+            Standing { store_id: detail, emptied_at, rewound_at, is_stranger: false, good_after };
         Ok(revisions)
     }
 }

@@ -162,21 +162,12 @@ async fn a_failover_to_a_server_that_was_behind_raises_the_alert_and_ends_no_rev
     let made = pair.a.folder.run(&["key", "new", "carol", "--json"]).await.json();
     let carol = user(&pair.b, made["key"].as_str().unwrap(), Modern);
     eventually("the key to work", async || status(&carol).await == 200).await;
-    let behind =
-        Valkey::with(|port| format!("--port {port} --replicaof 127.0.0.1 {}", pair.valkey.port))
-            .await;
-    let follows =
-        async |it: &Valkey| it.command::<String>(&["INFO"]).await.contains("master_link_status:up");
-    eventually("the copy", async || follows(&behind).await).await;
-    behind.command::<()>(&["REPLICAOF", "NO", "ONE"]).await;
+    let behind = pair.valkey.copy().await;
     pair.a.folder.run(&["key", "revoke", made["id"].as_str().unwrap()]).await.expect(0, &[]);
     eventually("the revocation", async || status(&carol).await == 401).await;
 
-    pair.valkey.command::<()>(&["REPLICAOF", "127.0.0.1", &behind.port.to_string()]).await;
-    eventually("the older state", async || follows(&pair.valkey).await).await;
-    assert_eq!(status(&carol).await, 401);
-    pair.valkey.command::<()>(&["REPLICAOF", "NO", "ONE"]).await;
-    pair.b.logged("has lost its data").await;
+    pair.valkey.go_back_to(&behind).await;
+    pair.b.logged("has lost its latest writes").await;
     assert_eq!(status(&carol).await, 401);
     pair.a.folder.run(&["key", "list"]).await.expect(0, &["revoked"]);
 }

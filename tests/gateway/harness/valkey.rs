@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::{Gateway, found, merged};
+use super::{Gateway, eventually, found, merged};
 
 const SECRET: &str = "the secret that all of the replicas share";
 
@@ -72,6 +72,21 @@ impl Valkey {
             .set_response_timeout(None);
         let mut pipe = client.get_multiplexed_async_connection_with_config(&patient).await.unwrap();
         redis::cmd(words[0]).arg(&words[1..]).query_async(&mut pipe).await.unwrap()
+    }
+
+    /// Another server, with what this one holds now.
+    pub async fn copy(&self) -> Self {
+        let copy = Self::start().await;
+        copy.go_back_to(self).await;
+        copy
+    }
+
+    /// Takes the other's data in place of its own, as when a failover promotes a server that was behind.
+    pub async fn go_back_to(&self, other: &Self) {
+        self.command::<()>(&["REPLICAOF", "127.0.0.1", &other.port.to_string()]).await;
+        let info = async || self.command::<String>(&["INFO"]).await;
+        eventually("the copy", async || info().await.contains("master_link_status:up")).await;
+        self.command::<()>(&["REPLICAOF", "NO", "ONE"]).await;
     }
 
     /// Loses all data.

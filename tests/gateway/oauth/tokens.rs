@@ -229,3 +229,19 @@ async fn a_store_that_loses_its_data_revives_no_token_and_makes_none_irrevocable
     site.gateways[0].restart().await;
     site.until_status(&early, 401).await;
 }
+
+#[tokio::test]
+async fn a_failover_that_loses_a_revocation_does_not_revive_the_grant() {
+    let (site, app) = (site::Store::Valkey.start(json!({})).await, App::editor());
+    let (valkey, tokens) = (site.valkey.as_ref().unwrap(), app.sign_in(&site, "alice").await);
+    let behind = valkey.copy().await;
+    app.post(&site, "/oauth/revoke", json!({"token": tokens["refresh_token"]})).await;
+    site.until_status(&tokens, 401).await;
+
+    valkey.go_back_to(&behind).await;
+    site.event("store_emptied").await;
+    let grants =
+        async || valkey.command::<u32>(&["HLEN", "tollhouse:table:oauth_grants:values"]).await;
+    eventually("the grant to be removed again", async || grants().await == 0).await;
+    assert_eq!(error_of(&app.refresh(&site, &tokens).await), (400, "invalid_grant"));
+}

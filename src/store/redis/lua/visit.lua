@@ -11,7 +11,7 @@ if redis.call('HEXISTS', marker, 'keys') == 0 then
 end
 local held = redis.call('HMGET', marker, 'format', 'id', 'keys', 'restored')
 if held[1] ~= format then
-  return {'format', held[1], false, {}}
+  return {'format', held[1], {false, false}, {}}
 end
 
 local shares_a_key = false
@@ -19,7 +19,7 @@ for key in string.gmatch(keys, '%x+') do
   shares_a_key = shares_a_key or string.find(held[3], key, 1, true) ~= nil
 end
 if not shares_a_key then
-  return {'keys', held[2], false, {}}
+  return {'keys', held[2], {false, false}, {}}
 end
 
 if is_joining == '1' and held[3] ~= keys then
@@ -28,4 +28,5 @@ end
 if known_id ~= '' and known_id ~= held[2] and not held[4] then
   redis.call('HSETNX', marker, 'emptied', time[1])
 end
-return {'ok', held[2], redis.call('HGET', marker, 'emptied'), redis.call('HGETALL', revisions)}
+local losses = redis.call('HMGET', marker, 'emptied', 'rewound')
+return {'ok', held[2], losses, redis.call('HGETALL', revisions)}
