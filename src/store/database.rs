@@ -37,6 +37,8 @@ pub enum Engine {
 pub(super) struct News {
     revisions: Revisions,
     outages: u64,
+    /// A table that was written and lost between two looks has the revision that it had before.
+    store_id: String,
     /// Why it is away.
     trouble: Option<String>,
 }
@@ -103,12 +105,16 @@ impl Database {
     pub(super) fn hear(&self, answer: anyhow::Result<Revisions>) {
         self.news.send_if_modified(|news| match answer {
             Ok(revisions) => {
+                let store_id = self.redis().map(|redis| redis.store_id()).unwrap_or_default();
+                let is_another = std::mem::replace(&mut news.store_id, store_id) != news.store_id;
                 let is_back = news.trouble.take().is_some();
                 if is_back {
                     tracing::info!("the store is back");
                     news.outages += 1;
                 }
-                std::mem::replace(&mut news.revisions, revisions) != news.revisions || is_back
+                std::mem::replace(&mut news.revisions, revisions) != news.revisions
+                    || is_back
+                    || is_another
             }
             Err(error) => {
                 if news.trouble.replace(format!("{error:#}")).is_none() {
@@ -135,7 +141,7 @@ impl News {
     /// Differs whenever one of the tables may.
     pub fn stamp(&self, tables: &[&str]) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.outages.hash(&mut hasher);
+        (self.outages, &self.store_id).hash(&mut hasher);
         tables.iter().for_each(|table| self.revisions.get(*table).hash(&mut hasher));
         hasher.finish()
     }

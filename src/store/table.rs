@@ -154,7 +154,7 @@ impl Changes {
     }
 
     /// Resolves at once the first time, so that no write is missed. Then it resolves soon after
-    /// each write by any process, and when the store is back. Expiry is no change.
+    /// each write by any process, and when the store is back or was emptied. Expiry is no change.
     pub async fn next(&mut self) {
         let Self { tables, news, seen } = self;
         let differs = news.wait_for(|news| Some(news.stamp(tables)) != *seen).await;

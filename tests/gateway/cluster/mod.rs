@@ -30,6 +30,10 @@ impl Pair {
     async fn before(upstream: Upstream, config: Value) -> Self {
         let (valkey, config) = (Valkey::start().await, configuration(&upstream, config));
         let [a, b] = valkey.replicas(config.clone()).await;
+        // Or a first listing could end later, and be announced as a change.
+        for replica in [&a, &b] {
+            assert!(user(replica, "alice", Modern).sees("up__echo").await);
+        }
         Self { valkey, upstream, config, a, b }
     }
 
