@@ -148,6 +148,8 @@ async fn what_has_expired_is_gone(Store { one, other, .. }: &Store) {
 }
 
 async fn a_write_by_another_process_is_announced(Store { one, other, .. }: &Store) {
+    // The first look at a store is news about every table.
+    other.hear(other.backend().revisions().await);
     let following = tokio::spawn(other.clone().follow());
     let (mut notes, mut numbers) = (other.changes(&NOTES), other.changes(&NUMBERS));
     tokio::join!(notes.next(), numbers.next());
