@@ -20,7 +20,7 @@ use super::verified::{Fingerprint, Verified};
 use super::{Caller, Change, ClientCertificate, Credential, Denied, Resources, Roster, Time};
 use crate::config::{AuthConfig, Config, KeyDigest};
 use crate::net::Acceptor;
-use crate::store::{Changes, Database, Keys, StateDir};
+use crate::store::{Changes, Database, Keys};
 
 const MAX_TOKEN_LENGTH: usize = 32 << 10;
 const VERIFY_PATIENCE: Duration = Duration::from_secs(15);
@@ -57,8 +57,7 @@ impl Identity {
         database: Database,
         tls: Option<Arc<Acceptor>>,
     ) -> anyhow::Result<Arc<Self>> {
-        let keys = Keys::load(&config.secret, &StateDir::open(config.state_dir()?)?)?;
-        let tokens = Arc::new(AccessTokens::new(keys));
+        let tokens = Arc::new(AccessTokens::new(Keys::of(config)?));
         Self::build(&config.auth, resources, database, tls, tokens).await.map(Arc::new)
     }
 

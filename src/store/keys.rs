@@ -3,7 +3,7 @@
 use aws_lc_rs::hkdf::{HKDF_SHA256, Prk, Salt};
 
 use super::StateDir;
-use crate::config::Secret;
+use crate::config::{Config, Secret};
 
 const GENERATED_SECRET: &str = "secret-v1";
 
@@ -11,6 +11,10 @@ const GENERATED_SECRET: &str = "secret-v1";
 pub struct Keys(Vec<Prk>);
 
 impl Keys {
+    pub fn of(config: &Config) -> anyhow::Result<Self> {
+        Self::load(&config.secret, &StateDir::open(config.state_dir()?)?)
+    }
+
     /// Uses the configured secrets, or with none, one generated into the state folder.
     pub fn load(configured: &[Secret], state: &StateDir) -> anyhow::Result<Self> {
         Ok(if configured.is_empty() {
