@@ -125,6 +125,12 @@ impl Server {
         path.starts_with("/oauth/") || path.starts_with(METADATA_PATH)
     }
 
+    /// Whether a browser is sent there. No other origin may read such a page (OAuth 2.1, 3.1).
+    pub fn is_page(path: &str) -> bool {
+        path.starts_with("/oauth/")
+            && ![TOKEN_PATH, REVOKE_PATH, REGISTER_PATH, KEYS_PATH].contains(&path)
+    }
+
     pub fn issuer(&self) -> &str {
         &self.identity.resources.base
     }
