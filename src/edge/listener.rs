@@ -88,6 +88,7 @@ impl Listener {
     pub fn start_workers(&self, edge: &Edge) -> io::Result<Workers> {
         let all =
             (0..self.workers).map(|_| Worker::start(&edge.shared)).collect::<Result<_, _>>()?;
+        METRICS.count_tasks_of(&Handle::current());
         Ok(Workers { all, shared: edge.shared.clone() })
     }
 
@@ -169,6 +170,7 @@ impl Worker {
     fn start(shared: &Shared) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
+        METRICS.count_tasks_of(&handle);
         let thread = std::thread::Builder::new().name("worker".into()).spawn(move || {
             runtime.block_on(stopped).ok();
             runtime.shutdown_timeout(Duration::ZERO);

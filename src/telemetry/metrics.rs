@@ -6,11 +6,13 @@
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{
     Gauge, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
+use tokio::runtime::{Handle, RuntimeMetrics};
 
 use super::metrics_calls::Calls;
 use crate::mcp::Kind;
@@ -37,6 +39,8 @@ pub struct Metrics {
     loaded_at: Gauge,
     needs_restart: IntGauge,
     discovery: [IntGauge; 3],
+    tasks: IntGauge,
+    runtimes: Mutex<Vec<RuntimeMetrics>>,
 }
 
 /// Counts as an open stream until it is dropped.
@@ -103,6 +107,8 @@ impl Metrics {
                     "Namespaces that cannot be watched.",
                 )?,
             ],
+            tasks: new.gauge("tollhouse_runtime_tasks", "Asynchronous tasks that are alive.")?,
+            runtimes: Mutex::default(),
             registry: new.0,
         };
         for (counters, values) in [
@@ -119,7 +125,13 @@ impl Metrics {
     }
 
     pub fn gather(&self) -> Vec<MetricFamily> {
+        let tasks: usize = self.runtimes.lock().iter().map(RuntimeMetrics::num_alive_tasks).sum();
+        self.tasks.set(tasks as i64);
         self.registry.gather()
+    }
+
+    pub fn count_tasks_of(&self, runtime: &Handle) {
+        self.runtimes.lock().push(runtime.metrics());
     }
 
     pub fn listed(&self, kind: Kind) {
