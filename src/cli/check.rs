@@ -137,8 +137,7 @@ impl Check {
                 ..Report::default()
             });
         }
-        problems.iter().for_each(|problem| eprintln!("{}", problem.illustrated()));
-        Failed::Configuration
+        output::refuse(problems)
     }
 
     fn print(&self, report: &Report, config: &Config) {

@@ -27,7 +27,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use self::output::say;
 use crate::admin::Rejection;
 use crate::config::{self, Config, Loaded, Options};
-use crate::telemetry::{Printable, logs_are_json};
+use crate::telemetry::Printable;
 
 /// One endpoint in front of many MCP servers.
 #[derive(Parser)]
@@ -134,16 +134,8 @@ struct ConfigFile {
 impl ConfigFile {
     /// Shows errors and warnings on standard error.
     fn load(&self, options: Options) -> Result<Loaded, Failed> {
-        let loaded = config::load(&self.config, options).map_err(|problems| {
-            for problem in problems.iter() {
-                if logs_are_json() {
-                    tracing::error!("{problem}");
-                } else {
-                    eprintln!("{}", problem.illustrated());
-                }
-            }
-            Failed::Configuration
-        })?;
+        let loaded =
+            config::load(&self.config, options).map_err(|problems| output::refuse(&problems))?;
         loaded.warnings.iter().for_each(output::warning);
         Ok(loaded)
     }

@@ -1,8 +1,9 @@
-//! Reports on standard output.
+//! Reports on standard output, and problems on standard error.
 
 use std::io::Write;
 
 use super::Failed;
+use crate::config::Problem;
 use crate::telemetry::{Printable, logs_are_json};
 
 /// `println!` that does not panic when the reader, such as `head`, has left.
@@ -18,6 +19,18 @@ pub fn line(text: std::fmt::Arguments) {
 /// On standard error, in the log's format.
 pub fn warning(text: impl std::fmt::Display) {
     if logs_are_json() { tracing::warn!("{text}") } else { eprintln!("warning: {text}") }
+}
+
+/// Shows what is wrong with a file.
+pub fn refuse(problems: &[Problem]) -> Failed {
+    for problem in problems {
+        if logs_are_json() {
+            tracing::error!("{problem}");
+        } else {
+            eprintln!("{}", problem.illustrated());
+        }
+    }
+    Failed::Configuration
 }
 
 pub fn json(report: &impl serde::Serialize) {

@@ -76,8 +76,9 @@ async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
         None => None,
     };
     let admin_address = admin.as_ref().map(AdminListener::address).transpose()?;
+    let database = Database::open(&config)?;
     tokio::select! {
-        joined = join_cluster(&config) => joined?,
+        () = join_cluster(&database) => {}
         Some(()) = OptionFuture::from(admin.as_ref().map(AdminListener::hold)) => {}
         () = stop.next() => return Ok(()),
     }
@@ -88,6 +89,9 @@ async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
     if let Some(admin) = admin {
         // It ends with the runtime, and so answers throughout the drain.
         tokio::spawn(admin.serve(running.edge.shared.current.clone()));
+    }
+    if let Some(memory) = config.bounds.scarce_memory() {
+        tracing::info!("the default bounds are lowered to fit {memory} of memory");
     }
     tracing::info!("listening on {address}");
     welcome(&config, &running.edge.identity.resources, admin_address);
@@ -120,9 +124,8 @@ async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
 }
 
 /// A replica that has never heard of the revocations must serve nobody, so it waits for the store.
-async fn join_cluster(config: &Config) -> anyhow::Result<()> {
-    let database = Database::open(config)?;
-    let Some(redis) = database.redis() else { return Ok(()) };
+async fn join_cluster(database: &Database) {
+    let Some(redis) = database.redis() else { return };
     let mut reported = String::new();
     while let Err(error) = redis.join().await {
         if std::mem::replace(&mut reported, format!("{error:#}")) != reported {
@@ -132,7 +135,6 @@ async fn join_cluster(config: &Config) -> anyhow::Result<()> {
     }
     let Fitness { errors, warnings, .. } = redis.fitness().await;
     errors.iter().chain(&warnings).for_each(|flaw| tracing::warn!("store: {}", Printable(flaw)));
-    Ok(())
 }
 
 fn welcome(config: &Config, resources: &Resources, admin: Option<SocketAddr>) {

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::{ConfigFile, Failed};
 use crate::admin::{self, Office, Rejection};
-use crate::config::{HttpUrl, Options, UpstreamTls};
+use crate::config::{HttpUrl, Options, UpstreamTls, read_text};
 use crate::net::{Client, describe, is_loopback, next_chunk, read_body};
 
 const TOKEN_VARIABLE: &str = "TOLLHOUSE_ADMIN_TOKEN";
@@ -80,7 +80,7 @@ impl ServerOptions {
 
     fn token(&self, file: &ConfigFile) -> Result<String, Failed> {
         let read = |path: &Path| {
-            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+            read_text(path).with_context(|| format!("cannot read {}", path.display()))
         };
         let help = format!("--server needs a token: give --token-file, or set {TOKEN_VARIABLE}");
         if let Some(path) = &self.token_file {

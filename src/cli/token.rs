@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Failed;
 use super::output::{self, say};
-use crate::config::Config;
+use crate::config::{Config, decode_text};
 use crate::identity::{Credential, Denied, Identity, Presented, Resources};
 use crate::store::Database;
 use crate::telemetry::Printable;
@@ -15,8 +15,9 @@ use crate::telemetry::Printable;
 const MAX_INPUT: u64 = 1 << 20;
 
 pub fn check(config: &Config, as_json: bool) -> Result<(), Failed> {
-    let mut input = String::new();
-    std::io::stdin().take(MAX_INPUT).read_to_string(&mut input)?;
+    let mut input = Vec::new();
+    std::io::stdin().take(MAX_INPUT).read_to_end(&mut input)?;
+    let input = decode_text(&input)?;
     let token = input.trim().trim_start_matches("Bearer ");
     let report = super::runtime()?.block_on(judge(config, token))?;
     if as_json {

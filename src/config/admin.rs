@@ -8,8 +8,6 @@ use serde::Deserialize;
 use super::file::Findings;
 use super::{Address, Config, HttpUrl, OneOrMany, Secret};
 
-const MIN_TOKEN_LENGTH: usize = 32;
-
 /// The listener for health checks, metrics, the admin API and the console.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -47,10 +45,11 @@ impl AdminConfig {
 pub(super) fn check(config: &Config, findings: &mut Findings) {
     let admin = &config.admin;
     let is_sound = |token: &str| {
-        token.len() >= MIN_TOKEN_LENGTH && token.bytes().all(|byte| byte.is_ascii_graphic())
+        token.len() >= Secret::SHORTEST && token.bytes().all(|byte| byte.is_ascii_graphic())
     };
     if admin.token.as_ref().is_some_and(|token| !is_sound(token.expose())) {
-        let message = format!("the token has at least {MIN_TOKEN_LENGTH} visible ASCII characters");
+        let message =
+            format!("the token has at least {} visible ASCII characters", Secret::SHORTEST);
         findings.error(&["admin", "token"], message, "make one with `openssl rand -hex 32`");
     }
     if admin.listen.is_some_and(|listen| listen.0 == config.listen.0 && listen.0.port() != 0) {

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use super::file::Findings;
 use super::{Config, FilePath, Globs, OneOrMany, Period, Secret, Size};
 
-const SHORTEST_KEY: usize = 32;
 const ARGUMENT_SIZES: std::ops::RangeInclusive<usize> = 256..=16 << 20;
 
 /// The audit log.
@@ -143,10 +142,10 @@ impl Config {
 
 pub(super) fn check(config: &Config, findings: &mut Findings) {
     let audit = &config.audit;
-    if audit.signing_key.iter().any(|key| key.expose().len() < SHORTEST_KEY) {
+    if audit.signing_key.iter().any(|key| key.expose().len() < Secret::SHORTEST) {
         findings.error(
             &["audit", "signing_key"],
-            format!("a signing key has at least {SHORTEST_KEY} characters"),
+            format!("a signing key has at least {} characters", Secret::SHORTEST),
             "make one with `openssl genpkey -algorithm ed25519`",
         );
     }

@@ -5,12 +5,17 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Period, Size};
+use super::{Period, Size, memory};
+
+/// The memory that the defaults are meant for.
+const AMPLE_MEMORY: u64 = 4 << 30;
 
 /// Limits on what the process holds.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Bounds {
+    /// Below 4 GiB, the defaults that decide memory shrink in proportion. Default: the cgroup's limit.
+    memory: Option<Size>,
     /// The largest message from a client or an upstream. A call holds about twice its size.
     pub message_size: Size,
     /// Open connections of clients, at about 20 KiB each.
@@ -50,10 +55,49 @@ pub struct Bounds {
     pub resume_buffer: Size,
 }
 
+impl Bounds {
+    /// The memory that the gateway must fit, if that is less than ample.
+    pub fn scarce_memory(&self) -> Option<Size> {
+        self.memory.filter(|memory| (memory.0 as u64) < AMPLE_MEMORY)
+    }
+
+    /// What becomes of a number or size that suits ample memory.
+    pub fn share(&self, ample: usize) -> usize {
+        let memory = self.scarce_memory().map_or(AMPLE_MEMORY, |memory| memory.0 as u64);
+        (ample as u128 * u128::from(memory) / u128::from(AMPLE_MEMORY)) as usize
+    }
+
+    /// Shrinks the defaults that decide memory.
+    pub(super) fn fit_memory(&mut self, is_written: impl Fn(&str) -> bool) {
+        self.memory = self.memory.or_else(|| memory::cgroup_limit().map(Size));
+        let given = self.clone();
+        for (key, count) in [
+            ("client_connections", &mut self.client_connections),
+            ("requests", &mut self.requests),
+            ("listen_streams", &mut self.listen_streams),
+            ("sessions", &mut self.sessions),
+        ] {
+            if !is_written(key) {
+                *count = NonZeroUsize::new(given.share(count.get())).unwrap_or(NonZeroUsize::MIN);
+            }
+        }
+        for (key, size) in [
+            ("buffered_bytes", &mut self.buffered_bytes),
+            ("resume_buffer", &mut self.resume_buffer),
+        ] {
+            // The largest message must still fit.
+            if !is_written(key) {
+                size.0 = given.share(size.0).max(given.message_size.0).min(size.0);
+            }
+        }
+    }
+}
+
 impl Default for Bounds {
     fn default() -> Self {
         let count = |count| NonZeroUsize::new(count).expect("no default is zero");
         Self {
+            memory: None,
             message_size: Size(16 << 20),
             client_connections: count(100_000),
             requests: count(10_000),

@@ -12,6 +12,7 @@ use super::{Config, Glob, HttpUrl, Labels, OneOrMany, Prefix, UpstreamConfig};
 
 /// The one label of a discovered upstream. A Service cannot choose it, so rules can rely on it.
 const NAMESPACE_LABEL: &str = "kubernetes_namespace";
+const MAX_SERVICES: NonZeroUsize = NonZeroUsize::new(100).expect("it is not zero");
 
 /// Each Service with the label `tollhouse/upstream: "true"` becomes the upstream
 /// `NAMESPACE.SERVICE`.
@@ -20,7 +21,8 @@ const NAMESPACE_LABEL: &str = "kubernetes_namespace";
 pub struct KubernetesConfig {
     /// The namespaces to watch. Whoever can write a Service there can offer tools.
     pub namespaces: OneOrMany<String>,
-    /// The most Services that are taken from one namespace. Default: 100.
+    /// The most Services that are taken from one namespace.
+    #[schemars(extend("default" = MAX_SERVICES))]
     max_services: Option<NonZeroUsize>,
     /// What a Service may ask of clients. Default: nothing.
     #[serde(default)]
@@ -29,7 +31,7 @@ pub struct KubernetesConfig {
 
 impl KubernetesConfig {
     pub fn max_services(&self) -> usize {
-        self.max_services.map_or(100, NonZeroUsize::get)
+        self.max_services.unwrap_or(MAX_SERVICES).get()
     }
 }
 

@@ -14,6 +14,7 @@ mod file;
 mod guard;
 mod kubernetes;
 mod limits;
+mod memory;
 mod policy;
 mod prefix;
 mod profile;
@@ -40,7 +41,9 @@ pub use condition::*;
 pub use credential::*;
 pub use current::Current;
 pub use drain::*;
-pub use file::{Loaded, Options, Parts, Problem, Written, load, look, reload};
+pub use file::{
+    Loaded, Options, Parts, Problem, Written, decode_text, load, look, read, read_text, reload,
+};
 pub use guard::*;
 pub use kubernetes::*;
 pub use limits::*;

@@ -9,7 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::file::{Findings, did_you_mean};
 use super::selection::{check_names, written};
-use super::{Condition, Config, Globs, LabelChoices, OneOrMany, Period, Selection, Who, safe_name};
+use super::{
+    Condition, Config, Globs, LabelChoices, OneOrMany, Period, Scope, Selection, Who, safe_name,
+};
 
 /// Who may use what. What no rule allows is denied, and a deny beats any allow.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -202,7 +204,7 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
         }
         check_approvers(config, rule, &at("approvers"), findings);
         check_marks(policy, rule, &index, findings);
-        for scope in rule.require_scopes.iter().filter(|scope| !is_scope(scope)) {
+        for scope in rule.require_scopes.iter().filter(|scope| Scope::parse(scope).is_err()) {
             let help = "write one scope in each element, without spaces or quotes";
             findings.error(&at("require_scopes"), format!("`{scope}` is not a scope"), help);
         }
@@ -249,9 +251,4 @@ fn check_marks(policy: &PolicyConfig, rule: &RuleConfig, index: &str, findings: 
         let message = format!("no rule sets the mark `{label}`");
         findings.error(&at("marked"), message, did_you_mean(label, set()));
     }
-}
-
-/// RFC 6749, section 3.3.
-fn is_scope(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
 }

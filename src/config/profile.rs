@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::file::Findings;
-use super::{Config, Globs};
+use super::file::{Findings, did_you_mean};
+use super::{Config, Globs, safe_name};
 use crate::mcp::Kind;
 
 /// A narrower endpoint. It never grants anything.
@@ -63,22 +63,45 @@ impl ProfileConfig {
         self.catalog == CatalogMode::Search
     }
 
-    pub(super) fn check_core(&self, config: &Config, name: &str, findings: &mut Findings) {
-        let at = ["profiles", name, "core"];
-        if !self.core.is_empty() && !self.searches() {
-            findings.error(&at, "a full catalog lists every tool", "add `catalog: search`");
-        }
-        for glob in self.core.iter().filter(|glob| !config.may_have_target(glob)) {
-            let message = format!("`{glob}` matches no target of any upstream");
-            findings.warn(&at, message, "a target is written upstream/original-name");
-        }
-    }
-
     fn names(&self, upstream: &str) -> bool {
         self.upstreams.as_ref().is_none_or(|names| names.iter().any(|name| name == upstream))
     }
 
     fn globs(&self) -> impl Iterator<Item = &Globs> {
         [&self.tools, &self.prompts, &self.resources].into_iter().flatten()
+    }
+}
+
+pub(super) fn check(config: &Config, findings: &mut Findings) {
+    for (name, profile) in &config.profiles {
+        let at = |key| ["profiles", name.as_str(), key];
+        if name.is_empty() || safe_name(name) != *name {
+            let help = "use A-Z, a-z, 0-9, _ and -";
+            findings.error(&["profiles", name], "a profile's name is part of a URL", help);
+        }
+        let named = profile.upstreams.iter().flatten();
+        for unknown in named.filter(|name| config.possible_upstream(name).is_none()) {
+            let help = did_you_mean(unknown, config.upstreams.keys().map(String::as_str));
+            findings.error(&at("upstreams"), format!("there is no upstream `{unknown}`"), help);
+        }
+        for (key, globs) in [
+            ("tools", profile.tools.as_ref()),
+            ("prompts", profile.prompts.as_ref()),
+            ("resources", profile.resources.as_ref()),
+            ("core", Some(&profile.core)),
+        ] {
+            let globs = globs.into_iter().flat_map(|globs| globs.iter());
+            for glob in globs.filter(|glob| !config.may_have_target(glob)) {
+                let message = format!("`{glob}` matches no target of any upstream");
+                findings.warn(&at(key), message, "a target is written upstream/original-name");
+            }
+        }
+        if !profile.core.is_empty() && !profile.searches() {
+            findings.error(&at("core"), "a full catalog lists every tool", "add `catalog: search`");
+        }
+        if profile.passthrough && profile.upstreams.as_ref().is_none_or(|names| names.len() != 1) {
+            let message = "passthrough needs exactly one upstream to pass to";
+            findings.error(&at("passthrough"), message, "set upstreams: [NAME]");
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::credential::check_tls;
 use super::file::Findings;
 use super::values::text_value;
 use super::{Config, Period, Secret, UpstreamTls, safe_name};
@@ -81,9 +82,7 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
     if findings.is_set(&["store", "tls"]) && !store.redis_url.is_tls() {
         findings.error(&["store", "tls"], "`tls` has no effect on redis://", "use rediss://");
     }
-    if store.tls.cert.is_some() != store.tls.key.is_some() {
-        findings.error(&["store", "tls"], "a certificate and its key go together", "give both");
-    }
+    check_tls(&["store", "tls"], &store.tls, findings);
     if store.password.is_some() && store.redis_url.0.password().is_some() {
         findings.error(&["store", "password"], "the URL has a password too", "keep one of them");
     }

@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::file::{Findings, did_you_mean};
-use super::{Config, ProfileConfig, UpstreamConfig, safe_name};
-
-const MIN_SECRET_LENGTH: usize = 32;
+use super::file::Findings;
+use super::{Config, UpstreamConfig, safe_name};
 
 pub(super) fn validate(config: &Config, findings: &mut Findings) {
     if !config.listen.0.ip().is_loopback()
@@ -18,10 +16,7 @@ pub(super) fn validate(config: &Config, findings: &mut Findings) {
             "listen on 127.0.0.1, add auth, or set auth.danger_allow_anonymous: true",
         );
     }
-    if config.secret.iter().any(|secret| secret.expose().len() < MIN_SECRET_LENGTH) {
-        let message = format!("a secret has at least {MIN_SECRET_LENGTH} characters");
-        findings.error(&["secret"], message, "make one with `openssl rand -hex 32`");
-    }
+    config.secret.iter().for_each(|secret| secret.check_length(&["secret"], findings));
     if !(32..=128).contains(&config.catalog.max_name_length) {
         findings.error(
             &["catalog", "max_name_length"],
@@ -47,9 +42,7 @@ pub(super) fn validate(config: &Config, findings: &mut Findings) {
     super::guard::check(config, findings);
     super::store::check(config, findings);
     super::kubernetes::check(config, findings);
-    for (name, profile) in &config.profiles {
-        validate_profile(config, name, profile, findings);
-    }
+    super::profile::check(config, findings);
 }
 
 /// Finds the entries that no header could ever match.
@@ -142,45 +135,5 @@ fn validate_prefixes(config: &Config, findings: &mut Findings) {
                 "rename one, or give it another prefix",
             );
         }
-    }
-}
-
-fn validate_profile(config: &Config, name: &str, profile: &ProfileConfig, findings: &mut Findings) {
-    let upstreams = || config.upstreams.keys().map(String::as_str);
-    if name.is_empty() || safe_name(name) != name {
-        findings.error(
-            &["profiles", name],
-            "a profile's name is part of a URL",
-            "use A-Z, a-z, 0-9, _ and -",
-        );
-    }
-    for unknown in
-        profile.upstreams.iter().flatten().filter(|name| config.possible_upstream(name).is_none())
-    {
-        let message = format!("there is no upstream `{unknown}`");
-        findings.error(
-            &["profiles", name, "upstreams"],
-            message,
-            did_you_mean(unknown, upstreams()),
-        );
-    }
-    for (key, globs) in [
-        ("tools", &profile.tools),
-        ("prompts", &profile.prompts),
-        ("resources", &profile.resources),
-    ] {
-        let globs = globs.iter().flat_map(|globs| globs.iter());
-        for glob in globs.filter(|glob| !config.may_have_target(glob)) {
-            let message = format!("`{glob}` matches no target of any upstream");
-            findings.warn(
-                &["profiles", name, key],
-                message,
-                "a target is written upstream/original-name",
-            );
-        }
-    }
-    if profile.passthrough && profile.upstreams.as_ref().is_none_or(|names| names.len() != 1) {
-        let message = "passthrough needs exactly one upstream to pass to";
-        findings.error(&["profiles", name, "passthrough"], message, "set upstreams: [NAME]");
     }
 }

@@ -10,9 +10,11 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer};
+use serde::{Serialize, Serializer};
 use wildmatch::WildMatch;
 
 use super::Prefix;
+use super::file::Findings;
 
 /// Reads `$type` from text with its `parse` function. `$example` is shown in the schema, and
 /// stands in for a variable that `check --no-secrets` does not have.
@@ -20,7 +22,7 @@ macro_rules! text_value {
     ($type:ty, $example:expr) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let text = $crate::config::values::read_text(deserializer, $example)?;
+                let text = $crate::config::values::read_scalar(deserializer, $example)?;
                 Self::parse(&text).map_err(serde::de::Error::custom)
             }
         }
@@ -222,6 +224,13 @@ impl fmt::Display for Period {
     }
 }
 
+/// For the defaults in the schema.
+impl Serialize for Period {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct RunAs {
     pub uid: u32,
@@ -242,6 +251,9 @@ impl RunAs {
 pub struct Secret(String);
 
 impl Secret {
+    /// Of one that a key derives from, or that opens something.
+    pub(super) const SHORTEST: usize = 32;
+
     fn parse(text: &str) -> Result<Self, String> {
         if text.contains('\0') {
             Err("the value holds a NUL character".into())
@@ -252,6 +264,13 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
+    }
+
+    pub(super) fn check_length(&self, at: &[&str], findings: &mut Findings) {
+        if self.0.len() < Self::SHORTEST {
+            let message = format!("a secret has at least {} characters", Self::SHORTEST);
+            findings.error(at, message, "make one with `openssl rand -hex 32`");
+        }
     }
 }
 
@@ -288,6 +307,13 @@ impl fmt::Display for Size {
             size if size.is_multiple_of(1 << 10) => write!(f, "{} KiB", size >> 10),
             size => write!(f, "{size} bytes"),
         }
+    }
+}
+
+/// For the defaults in the schema.
+impl Serialize for Size {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -335,7 +361,7 @@ impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
     }
 }
 
-pub(super) fn read_text<'de, D: Deserializer<'de>>(
+pub(super) fn read_scalar<'de, D: Deserializer<'de>>(
     from: D,
     example: &'static str,
 ) -> Result<String, D::Error> {

@@ -14,6 +14,7 @@ use crate::admin::Persona;
 use crate::admin::court::{Case, Court, Decision, Finding, parse_time};
 use crate::cli::Failed;
 use crate::cli::output::{self, say};
+use crate::config::{self, OneOrMany};
 use crate::mcp::Kind;
 use crate::telemetry::Printable;
 
@@ -41,9 +42,9 @@ struct Expectation {
     name: Option<String>,
     user: Option<String>,
     #[serde(default)]
-    groups: Vec<String>,
+    groups: OneOrMany<String>,
     #[serde(default)]
-    scopes: Vec<String>,
+    scopes: OneOrMany<String>,
     client: Option<String>,
     claims: Option<Map<String, Value>>,
     tool: Option<String>,
@@ -54,7 +55,7 @@ struct Expectation {
     args: Map<String, Value>,
     at: Option<String>,
     #[serde(default)]
-    marked: Vec<String>,
+    marked: OneOrMany<String>,
     expect: Decision,
     rule: Option<String>,
     marks: Option<BTreeSet<String>>,
@@ -75,7 +76,10 @@ struct Tested {
 impl Test {
     pub fn run(self) -> Result<(), Failed> {
         let file = self.expectations.display();
-        let expectations = self.read().with_context(|| file.to_string())?;
+        let (expectations, doubts): (Expectations, _) =
+            config::read(&self.expectations).map_err(|problems| output::refuse(&problems))?;
+        doubts.iter().for_each(output::warning);
+        let expectations = expectations.tests().with_context(|| file.to_string())?;
         let court = self.options.open(false)?;
         let test = |(test, number): (Expectation, u32)| {
             test.put_to(&court).with_context(|| format!("{file}: test {number}"))
@@ -101,11 +105,11 @@ impl Test {
         }
         if failed == 0 { Ok(()) } else { Err(Failed::Check) }
     }
+}
 
-    fn read(&self) -> anyhow::Result<Vec<Expectation>> {
-        let text = std::fs::read_to_string(&self.expectations)?;
-        let options = serde_saphyr::options! { strict_booleans: true };
-        let Expectations { version, tests } = serde_saphyr::from_str_with_options(&text, options)?;
+impl Expectations {
+    fn tests(self) -> anyhow::Result<Vec<Expectation>> {
+        let Self { version, tests } = self;
         ensure!(version == FORMAT_VERSION, "this Tollhouse reads only version {FORMAT_VERSION}");
         ensure!(!tests.is_empty(), "there are no tests");
         Ok(tests)
@@ -118,7 +122,8 @@ impl Expectation {
             self.expect != Decision::Unknown,
             "expect allow, deny, hidden, step_up or require_approval"
         );
-        let Self { user, groups, scopes, client, claims, .. } = self;
+        let Self { user, client, claims, .. } = self;
+        let (groups, scopes) = (self.groups.to_vec(), self.scopes.to_vec());
         let (kind, target) = match (self.tool, self.prompt, self.resource) {
             (Some(tool), None, None) => (Kind::Tool, tool),
             (None, Some(prompt), None) => (Kind::Prompt, prompt),
@@ -131,7 +136,7 @@ impl Expectation {
             kind,
             target,
             is_listed: false,
-            marked: self.marked,
+            marked: self.marked.to_vec(),
             annotations: self.annotations.map(|annotations| Value::from(annotations).into()),
             arguments: Some(Value::from(self.args).into()),
             at: self.at.as_deref().map_or(Ok(Utc::now()), parse_time)?,

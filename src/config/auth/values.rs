@@ -70,7 +70,7 @@ impl Network {
 pub struct Scope(pub String);
 
 impl Scope {
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(in crate::config) fn parse(text: &str) -> Result<Self, String> {
         let is_allowed = |c: char| c.is_ascii_graphic() && c != '"' && c != '\\';
         if text.is_empty() || !text.chars().all(is_allowed) {
             return Err("a scope is ASCII without spaces, quotes or backslashes".into());

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Problem;
-use super::tree::{Node, Value, read_text};
+use super::tree::{Node, Value};
+use super::{Problem, read_text};
 use crate::config::safe_name;
 
 /// Returns any other tree as it is.
@@ -27,8 +27,8 @@ pub fn translate(root: Node, warnings: &mut Vec<Problem>) -> Result<Node, Proble
 
     let mut upstreams = servers.sibling(Value::Null);
     for (name, server) in servers.entries() {
-        let says = |key, text| server.get(key).and_then(Node::text) == Some(text);
-        if says("disabled", "true") || says("enabled", "false") {
+        let says = |key, value| server.get(key).and_then(Node::boolean) == Some(value);
+        if says("disabled", true) || says("enabled", false) {
             continue;
         }
         let title = name.text().unwrap_or_default();
@@ -76,7 +76,8 @@ fn translate_server(
                 );
             }
             ("cwd" | "envFile", Some(_)) if is_child => {}
-            ("type" | "transport" | "disabled" | "enabled", Some(_)) => {}
+            ("type" | "transport", Some(_)) => {}
+            ("disabled" | "enabled", _) if value.boolean().is_some() => {}
             _ => ignored.push(key),
         }
     }
@@ -93,6 +94,10 @@ fn translate_server(
     upstream.insert("cwd", server.sibling(Value::Text(cwd)));
     if let Some(file) = server.get("envFile").filter(|file| file.text().is_some()) {
         add_env_file(&mut upstream, file, &workspace)?;
+    }
+    // To VS Code, null means that the variable is not set.
+    if let Some(Value::Map(env)) = upstream.get_mut("env").map(|env| &mut env.value) {
+        env.retain(|(_, value)| !matches!(value.value, Value::Null));
     }
     Ok(upstream)
 }
@@ -132,6 +137,12 @@ fn replace_editor_variables(node: &mut Node, workspace: &Path) {
         }
         Value::Text(text) => text,
     };
+    let parts: Vec<_> = text.split("$${").map(|part| with_editor_values(part, workspace)).collect();
+    *text = parts.join("$${");
+}
+
+fn with_editor_values(text: &str, workspace: &Path) -> String {
+    let mut text = text.to_owned();
     for (variable, value) in [
         ("${workspaceFolder}", workspace.as_os_str()),
         ("${workspaceFolderBasename}", workspace.file_name().unwrap_or_default()),
@@ -139,14 +150,15 @@ fn replace_editor_variables(node: &mut Node, workspace: &Path) {
         ("${pathSeparator}", "/".as_ref()),
         ("${/}", "/".as_ref()),
     ] {
-        *text = text.replace(variable, &literal(&value.to_string_lossy()));
+        text = text.replace(variable, &literal(&value.to_string_lossy()));
     }
     while let Some((before, rest)) = text.split_once("${input:") {
         let Some((id, after)) = rest.split_once('}') else { break };
         let variable =
             format!("TOLLHOUSE_INPUT_{}", safe_name(id).replace('-', "_").to_uppercase());
-        *text = format!("{before}${{{variable}}}{after}");
+        text = format!("{before}${{{variable}}}{after}");
     }
+    text
 }
 
 /// Adds the `NAME=value` lines of a dotenv file, where `env` does not name them.

@@ -1,8 +1,8 @@
 //! `${VAR}`, `${VAR:-default}` and `${file:PATH}`. They expand in the parsed tree, so a value can
 //! never add keys, and what they bring in is not expanded again.
 
-use super::Problem;
-use super::tree::{Node, Value, read_text};
+use super::tree::{Node, Value};
+use super::{Problem, read_text};
 
 pub fn expand(node: &mut Node, no_secrets: bool) -> Result<(), Vec<Problem>> {
     let mut problems = Vec::new();
@@ -52,7 +52,7 @@ fn expand_text(node: &Node) -> Result<String, Fault> {
 
 fn resolve(reference: &str, node: &Node) -> Result<String, Fault> {
     if let Some(path) = reference.strip_prefix("file:") {
-        let text = read_text(&node.source.folder.join(path));
+        let text = read_text(&node.source.locate(path));
         let text = text
             .map_err(|error| Fault::Absent(Problem::new(format!("cannot read {path}: {error}"))))?;
         return Ok(text.strip_suffix('\n').unwrap_or(&text).into());

@@ -70,13 +70,15 @@ fn merge_file(root: &mut Node, included: &Node) -> Result<(), Problem> {
 /// Sorted, and without hidden files, which editors and Kubernetes leave beside the real ones.
 fn matching_files(pattern: &Node) -> Result<Vec<PathBuf>, Problem> {
     let Some(text) = pattern.text() else { return Ok(Vec::new()) };
-    let path = pattern.source.path.parent().unwrap_or(Path::new("")).join(text);
+    let located = pattern.source.locate(text);
+    // Messages name it by the way that the user took to the including file.
+    let within = located.strip_prefix(&pattern.source.folder).unwrap_or(&located);
+    let path = pattern.source.path.parent().unwrap_or(Path::new("")).join(within);
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     if !name.contains(['*', '?']) {
         return Ok(vec![path]);
     }
-    let (glob, folder) =
-        (WildMatch::new(&name), pattern.source.folder.join(text).with_file_name(""));
+    let (glob, folder) = (WildMatch::new(&name), located.with_file_name(""));
     let unreadable = |error| pattern.problem(format!("cannot read {}: {error}", folder.display()));
     let mut files = Vec::new();
     for entry in std::fs::read_dir(&folder).map_err(unreadable)? {

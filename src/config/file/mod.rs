@@ -2,24 +2,30 @@
 //! file, merge includes, expand variables, read the keys, and check them against each other.
 
 mod client_file;
+mod doubts;
 mod expand;
 mod include;
 mod parts;
 mod problem;
 mod read;
+mod source;
+mod text;
 mod tree;
 mod written;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, Digest, SHA256};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::{Address, Config, validate};
 pub use parts::Parts;
 pub use problem::Problem;
 pub(super) use problem::{Findings, did_you_mean};
-use tree::{Node, Source, Value};
+use source::Source;
+pub use text::{decode_text, read_text};
+use tree::{Node, Value};
 pub use written::Written;
 
 #[derive(Clone, Copy, Default)]
@@ -49,6 +55,33 @@ pub fn reload(path: &Path, running: &Config) -> Result<(Loaded, Vec<&'static str
     Ok((loaded, waiting))
 }
 
+/// Reads any other file that people write by hand, as a configuration is read but for variables.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Vec<Problem>), Vec<Problem>> {
+    let root = Source::open(path).and_then(Source::parse).map_err(|problem| vec![problem])?;
+    let doubts = doubts::doubts_about(&root);
+    match keys_of(&root) {
+        Ok(keys) => Ok((keys, doubts)),
+        Err(error) => Err(with_causes(vec![error], doubts)),
+    }
+}
+
+/// The same, for the text of a value. `name` stands for its file in a problem.
+pub(super) fn read_inline<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, Problem> {
+    let source = Source { path: name.into(), folder: PathBuf::new(), text: text.into() };
+    keys_of(&Arc::new(source).parse()?)
+}
+
+fn keys_of<T: DeserializeOwned>(root: &Node) -> Result<T, Problem> {
+    T::deserialize(root).map_err(|error| error.at(root).0)
+}
+
+/// A doubt about the line of an error is likely to be its cause.
+fn with_causes(mut errors: Vec<Problem>, mut doubts: Vec<Problem>) -> Vec<Problem> {
+    doubts.retain(|doubt| errors.iter().any(|error| error.is_beside(doubt)));
+    errors.append(&mut doubts);
+    errors
+}
+
 fn load_then(
     path: &Path,
     options: Options,
@@ -56,8 +89,13 @@ fn load_then(
 ) -> Result<Loaded, Vec<Problem>> {
     let mut warnings = Vec::new();
     let root = read_whole(path, options, &mut warnings)?;
+    let doubts = doubts::doubts_about(&root);
 
-    let mut config = Config::deserialize(&root).map_err(|error| vec![error.at(&root).0])?;
+    let mut config: Config = match keys_of(&root) {
+        Ok(config) => config,
+        Err(error) => return Err(with_causes(vec![error], doubts)),
+    };
+    config.bounds.fit_memory(|key| root.get("bounds").is_some_and(|bounds| bounds.is_set(key)));
     config.listen = options.listen.unwrap_or(config.listen);
     config.parts = Parts::of(&root);
     config.written = Written::of(&root);
@@ -68,8 +106,9 @@ fn load_then(
     let mut findings = Findings::new(&root);
     validate::validate(&config, &mut findings);
     if !findings.errors.is_empty() {
-        return Err(findings.errors);
+        return Err(with_causes(findings.errors, doubts));
     }
+    warnings.extend(doubts);
     warnings.append(&mut findings.warnings);
     let missing = if options.no_secrets { Vec::new() } else { findings.missing };
     Ok(Loaded { config, warnings, missing })

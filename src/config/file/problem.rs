@@ -28,7 +28,12 @@ impl Problem {
         Self { place: self.place.or_else(|| Some(node.sibling(Value::Null).into())), ..self }
     }
 
-    /// The problem with the line that it is on, for a person at a terminal.
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
+        let places = self.place.as_ref().zip(other.place.as_ref());
+        places.is_some_and(|(a, b)| a.source.path == b.source.path && a.line() == b.line())
+    }
+
+    /// The problem with the text that it is about, for a person at a terminal.
     pub fn illustrated(&self) -> String {
         let place = self.place.as_ref().filter(|place| !place.span.is_empty());
         let Some(place) = place else { return format!("error: {self}\n") };
@@ -39,7 +44,7 @@ impl Problem {
         let source =
             NamedSource::new(place.source.path.to_string_lossy(), place.source.text.clone());
         let report = miette::Report::new(diagnostic.with_label(label)).with_source_code(source);
-        // Only the line itself is shown: its neighbours may hold secrets.
+        // Only that text is shown: what stands around it may be a secret.
         let handler =
             GraphicalReportHandler::new_themed(GraphicalTheme::default()).with_context_lines(0);
         let mut text = String::new();

@@ -74,12 +74,10 @@ impl Node {
     }
 
     fn path(&self, text: &str) -> String {
-        let in_home =
-            text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
         if text.is_empty() || text.starts_with(USER_DIR) {
             return text.into();
         }
-        in_home.unwrap_or_else(|| self.source.folder.join(text)).to_string_lossy().into()
+        self.source.locate(text).to_string_lossy().into()
     }
 }
 
@@ -87,6 +85,9 @@ impl<'de> Deserializer<'de> for &'de Node {
     type Error = ReadError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+        if let Some(literal) = &self.literal {
+            return literal.deserialize_any(visitor).map_err(de::Error::custom);
+        }
         match &self.value {
             Value::Null => visitor.visit_unit(),
             Value::Text(_) | Value::Unknown => self.deserialize_str(visitor),
@@ -103,17 +104,18 @@ impl<'de> Deserializer<'de> for &'de Node {
         self.deserialize_str(visitor)
     }
 
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+        self.deserialize_str(visitor)
+    }
+
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
-        match self.scalar("true or false", "true")?.trim().to_lowercase().as_str() {
-            "true" | "yes" | "on" => visitor.visit_bool(true),
-            "false" | "no" | "off" => visitor.visit_bool(false),
-            _ => Err(self.expected("true or false")),
-        }
+        let value = self.boolean().or(matches!(self.value, Value::Unknown).then_some(true));
+        visitor.visit_bool(value.ok_or_else(|| self.expected("true or false"))?)
     }
 
     fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         let number = self.scalar("a whole number", "1")?.trim().replace('_', "").parse();
-        visitor.visit_u64(number.map_err(|_| self.expected("a whole number"))?)
+        visitor.visit_u64(number.map_err(|_| self.expected("a whole number, in digits alone"))?)
     }
 
     fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
@@ -185,7 +187,7 @@ impl<'de> Deserializer<'de> for &'de Node {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
+        i8 i16 i32 i64 u8 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct ignored_any
     }
 }
 

@@ -11,11 +11,9 @@ use serde::{Deserialize, Serialize};
 
 pub use masks::{Direction, MaskAction, MaskConfig, MaskEntry};
 
-use super::file::Findings;
+use super::file::{Findings, read_inline};
 use super::values::text_value;
 use super::{Config, HttpUrl, OneOrMany, Period, Secret, UpstreamTls};
-
-const SHORTEST_SECRET: usize = 32;
 
 /// Guard rails for agents.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -85,8 +83,8 @@ impl ExportedPins {
 
 impl PinFile {
     fn parse(text: &str) -> Result<Self, String> {
-        let pins: ExportedPins = serde_json::from_str(text).map_err(|error| {
-            format!("expected what `tollhouse pins export` prints, as ${{file:PATH}}: {error}")
+        let pins: ExportedPins = read_inline("PATH", text).map_err(|problem| {
+            format!("expected what `tollhouse pins export` prints, as ${{file:PATH}}: {problem}")
         })?;
         if pins.version != ExportedPins::VERSION {
             return Err(format!("this Tollhouse reads only version {}", ExportedPins::VERSION));
@@ -103,19 +101,12 @@ impl Default for ApprovalsConfig {
 
 pub(super) fn check(config: &Config, findings: &mut Findings) {
     let guard = &config.guard;
-    if guard.approvals.webhook.iter().any(|hook| hook.secret.expose().len() < SHORTEST_SECRET) {
-        findings.error(
-            &["guard", "approvals", "webhook", "secret"],
-            format!("a secret has at least {SHORTEST_SECRET} characters"),
-            "make one with `openssl rand -hex 32`",
-        );
+    if let Some(webhook) = &guard.approvals.webhook {
+        webhook.secret.check_length(&["guard", "approvals", "webhook", "secret"], findings);
     }
     if guard.pins == PinMode::Off && guard.approved_pins.is_some() {
         let message = "approved_pins has no effect while pins are off";
         findings.warn(&["guard", "approved_pins"], message, "set pins: enforce");
     }
     masks::check(config, findings);
-    for (name, profile) in &config.profiles {
-        profile.check_core(config, name, findings);
-    }
 }

@@ -1,0 +1,234 @@
+//! The text of a file, and how it becomes a tree.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jsonc_parser::ast;
+use jsonc_parser::common::Ranged;
+use serde::de::{self, Deserialize, Deserializer};
+use serde_saphyr::{Location, Spanned};
+
+use super::doubts::cause_of_bad_syntax;
+use super::tree::{Node, Value};
+use super::{Problem, read_text};
+
+pub struct Source {
+    /// As the user wrote it.
+    pub path: PathBuf,
+    /// Absolute.
+    pub folder: PathBuf,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    Json,
+    Yaml,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Arc<Self>, Problem> {
+        let fail = |error: std::io::Error| {
+            Problem::new(format!("cannot read {}: {error}", path.display()))
+        };
+        let text = read_text(path).map_err(fail)?;
+        let folder = std::path::absolute(path)
+            .map_err(fail)?
+            .parent()
+            .map(PathBuf::from)
+            .unwrap_or_default();
+        Ok(Arc::new(Self { path: path.into(), folder, text }))
+    }
+
+    /// Where a path that this file names leads.
+    pub fn locate(&self, path: &str) -> PathBuf {
+        let in_home =
+            path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+        in_home.unwrap_or_else(|| self.folder.join(path))
+    }
+
+    pub fn parse(self: Arc<Self>) -> Result<Node, Problem> {
+        let is_json = self
+            .path
+            .extension()
+            .is_some_and(|extension| extension == "json" || extension == "jsonc");
+        let start = self.text.trim_start();
+        if is_json || start.starts_with("//") || start.starts_with("/*") {
+            return self.parse_json();
+        }
+        let root = start.starts_with('{').then(|| self.parse_json().ok()).flatten();
+        root.map_or_else(|| self.parse_yaml(), Ok)
+    }
+
+    fn parse_json(self: &Arc<Self>) -> Result<Node, Problem> {
+        let options =
+            jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
+        match jsonc_parser::parse_to_ast(
+            &self.text,
+            &jsonc_parser::CollectOptions::default(),
+            &options,
+        ) {
+            Ok(parsed) => {
+                parsed.value.map_or(Ok(self.node(Value::Null, 0..0)), |value| self.json_node(value))
+            }
+            Err(error) => {
+                let span = error.range().start..error.range().end;
+                Err(self.bad_syntax(Syntax::Json, span, &error.kind().to_string()))
+            }
+        }
+    }
+
+    fn json_node(self: &Arc<Self>, json: ast::Value) -> Result<Node, Problem> {
+        let span = json.start()..json.end();
+        let value = match json {
+            ast::Value::NullKeyword(_) => Value::Null,
+            ast::Value::StringLit(text) => Value::Text(text.value.into()),
+            ast::Value::NumberLit(_) | ast::Value::BooleanLit(_) => {
+                let text = &self.text[span.clone()];
+                let literal = serde_json::from_str(text).ok();
+                return Ok(Node { literal, ..self.node(Value::Text(text.into()), span) });
+            }
+            ast::Value::Array(list) => Value::List(
+                list.elements
+                    .into_iter()
+                    .map(|item| self.json_node(item))
+                    .collect::<Result<_, _>>()?,
+            ),
+            ast::Value::Object(object) => {
+                let mut entries: Vec<(Node, Node)> = Vec::new();
+                for ast::ObjectProp { name, value, .. } in object.properties {
+                    let key =
+                        self.node(Value::Text(name.as_str().into()), name.start()..name.end());
+                    if entries.iter().any(|(earlier, _)| earlier.text() == key.text()) {
+                        return Err(key.problem(format!("duplicate key `{}`", name.as_str())));
+                    }
+                    entries.push((key, self.json_node(value)?));
+                }
+                Value::Map(entries)
+            }
+        };
+        Ok(self.node(value, span))
+    }
+
+    fn parse_yaml(self: &Arc<Self>) -> Result<Node, Problem> {
+        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+        match serde_saphyr::from_str_with_options::<Option<Spanned<Yaml>>>(&self.text, options) {
+            Ok(root) => Ok(root.map_or(self.node(Value::Null, 0..0), |root| self.yaml_node(root))),
+            Err(error) => {
+                let span = error.location().map_or(0..0, |at| self.rest_of_line(at));
+                let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                Err(self.bad_syntax(Syntax::Yaml, span, &message))
+            }
+        }
+    }
+
+    fn bad_syntax(self: &Arc<Self>, syntax: Syntax, span: Range<usize>, fault: &str) -> Problem {
+        let place = self.node(Value::Null, span);
+        let line = self.text.lines().nth(place.line() - 1).unwrap_or_default();
+        let cause = cause_of_bad_syntax(&self.text, line, syntax);
+        let name = if syntax == Syntax::Json { "JSON" } else { "YAML" };
+        cause.into_iter().fold(place.problem(format!("not valid {name}: {fault}")), Problem::help)
+    }
+
+    /// An error of syntax has only a line and a column.
+    fn rest_of_line(&self, at: Location) -> Range<usize> {
+        let mut lines = self.text.split_inclusive('\n');
+        let before: usize =
+            lines.by_ref().take((at.line() as usize).saturating_sub(1)).map(str::len).sum();
+        let line = lines.next().unwrap_or_default().trim_end();
+        let column = line.char_indices().nth((at.column() as usize).saturating_sub(1));
+        before + column.map_or(0, |(offset, _)| offset)..before + line.len()
+    }
+
+    fn yaml_node(self: &Arc<Self>, yaml: Spanned<Yaml>) -> Node {
+        let span = span_of(yaml.defined);
+        let value = match yaml.value {
+            Yaml::Null => Value::Null,
+            Yaml::Text(text) => Value::Text(text),
+            Yaml::Plain(literal) => {
+                let text = Value::Text(self.text.get(span.clone()).unwrap_or_default().into());
+                return Node { literal: Some(literal), ..self.node(text, span) };
+            }
+            Yaml::List(items) => {
+                Value::List(items.into_iter().map(|item| self.yaml_node(item)).collect())
+            }
+            Yaml::Map(entries) => Value::Map(
+                entries
+                    .into_iter()
+                    .map(|(key, value)| (self.yaml_node(key), self.yaml_node(value)))
+                    .collect(),
+            ),
+        };
+        self.node(value, span)
+    }
+
+    pub fn node(self: &Arc<Self>, value: Value, span: Range<usize>) -> Node {
+        Node { value, literal: None, source: self.clone(), span }
+    }
+}
+
+fn span_of(location: Location) -> Range<usize> {
+    let start = location.span().byte_offset().unwrap_or(0) as usize;
+    start..start + location.span().byte_len().unwrap_or(0) as usize
+}
+
+enum Yaml {
+    Null,
+    Text(String),
+    /// A number or boolean, whose spelling is taken from the file: `1.10` is not `1.1` in `args`.
+    Plain(serde_json::Value),
+    List(Vec<Spanned<Yaml>>),
+    Map(Vec<(Spanned<Yaml>, Spanned<Yaml>)>),
+}
+
+impl<'de> Deserialize<'de> for Yaml {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(YamlVisitor)
+    }
+}
+
+struct YamlVisitor;
+
+impl<'de> de::Visitor<'de> for YamlVisitor {
+    type Value = Yaml;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Yaml, E> {
+        Ok(Yaml::Null)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Yaml, E> {
+        Ok(Yaml::Text(text.into()))
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Yaml, E> {
+        Ok(Yaml::Plain(value.into()))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Yaml, E> {
+        Ok(Yaml::Plain(value.into()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Yaml, E> {
+        Ok(Yaml::Plain(value.into()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Yaml, E> {
+        Ok(Yaml::Plain(value.into()))
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Yaml, A::Error> {
+        std::iter::from_fn(|| list.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Yaml::List)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Yaml, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Yaml::Map)
+    }
+}

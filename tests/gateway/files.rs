@@ -1,0 +1,147 @@
+//! Files as people really save them give the result of a clean one, or a message with the cause.
+
+use std::fs;
+
+use crate::harness::*;
+
+const CONFIG: &str = r#"# La passerelle de l'équipe
+upstreams:
+include: conf.d/*.yaml
+secret: ${file:secret.txt}
+auth:
+  api_keys: []
+guard:
+  approved_pins: ${file:pins.json}
+policy:
+  rules:
+    - {name: ingénieurs, effect: allow, who: {groups: [ingé]}}
+    - name: trop
+      effect: deny
+      when: args.n > 10 || args.force
+limits:
+  - {name: pace, rate: 10 / min, burst: "3"}
+audit:
+bounds:
+"#;
+const INCLUDED: &str = "upstreams:\n  café:\n    command: sh\n    timeout:\t5 minutes\n";
+const PINS: &str = "{\n\t// Reviewed.\n\t\"version\": \"1\",\n\t\"upstreams\": {\"café\": {\"tool/thé\": [\"5d41\",]}},\n}\n";
+const TESTS: &str = r#"version: "1"
+tests:
+  - {name: José, groups: ingé, tool: café/thé, args: {n: 10.5, force: false}, expect: deny, rule: trop}
+  - {groups: [ingé], tool: café/thé, args: {n: 0x0A, force: false}, expect: allow}
+  - name: nothing is filled in
+    groups:
+    args:
+    tool: café/thé
+    expect: hidden
+"#;
+const JSON_TESTS: &str = r#"{
+	// Tabs, a comment and a last comma.
+	"version": 1,
+	"tests": [{"groups": ["ingé"], "tool": "café/thé", "args": {"n": 1, "force": false}, "expect": "allow"},]
+}
+"#;
+const CLIENT_FILE: &str = r#"{
+	"mcpServers": {
+		"Café": {"command": "sh", "env": {"PORT": 80, "UNSET": null}, "envFile": ".env"},
+		"retired": {"command": "gone", "disabled": "True"}
+	}
+}
+"#;
+
+type Saving = fn(&str) -> Vec<u8>;
+
+#[tokio::test]
+async fn each_kind_of_file_reads_the_same_however_it_was_saved() {
+    let savings: [(&str, Saving); 7] = [
+        ("plain", |text| text.into()),
+        ("with a byte order mark", |text| format!("\u{feff}{text}").into()),
+        ("with CRLF", |text| text.replace('\n', "\r\n").into()),
+        ("with CR", |text| text.replace('\n', "\r").into()),
+        ("without a last line break", |text| text.trim_end().into()),
+        ("by PowerShell", |text| utf16(text, u16::to_le_bytes)),
+        ("as big-endian UTF-16", |text| utf16(text, u16::to_be_bytes)),
+    ];
+    let mut first_key = None;
+    for (how, save) in savings {
+        eprintln!("saved {how}");
+        let folder = Folder::new().file("conf.d/empty.yaml", "");
+        for (name, text) in [
+            ("tollhouse.yaml", CONFIG),
+            ("conf.d/more.yaml", INCLUDED),
+            ("secret.txt", "un secret très long, et assez long\n"),
+            ("pins.json", PINS),
+            ("tests.yaml", TESTS),
+            ("tests.json", JSON_TESTS),
+            ("mcp.json", CLIENT_FILE),
+            (".env", "NAME=José\n"),
+        ] {
+            fs::write(folder.path().join(name), save(text)).unwrap();
+        }
+        folder.run(&["policy", "test", "tests.yaml"]).await.expect(0, &["3 passed"]);
+        folder.run(&["policy", "test", "tests.json"]).await.expect(0, &["1 passed"]);
+        let pins = folder.run(&["pins", "export"]).await.json();
+        assert_eq!(pins["upstreams"], json!({"café": {"tool/thé": ["5d41"]}}));
+        let key = folder.run(&["audit", "key"]).await.expect(0, &[]).stdout.clone();
+        assert_eq!(*first_key.get_or_insert(key.clone()), key, "the secret differs");
+        let listed = folder.run(&["upstreams", "list", "-c", "mcp.json", "--json"]).await.json();
+        assert_eq!(column(&listed["upstreams"], "name"), ["Café"]);
+    }
+}
+
+#[tokio::test]
+async fn a_token_file_from_powershell_opens_the_admin_api() {
+    let token = "0123456789abcdef0123456789abcdef";
+    let admin = json!({"listen": "127.0.0.1:0", "token": token});
+    let gateway = Gateway::start(json!({"upstreams": {}, "admin": admin})).await;
+    let saved = utf16(&format!("{token}\n"), u16::to_le_bytes);
+    fs::write(gateway.folder.path().join("token.txt"), saved).unwrap();
+    let server = format!("http://{}", gateway.admin_address());
+    let command = ["upstreams", "list", "--server", &server, "--token-file", "token.txt"];
+    gateway.folder.run(&command).await.expect(0, &["UPSTREAM"]);
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_read_names_the_cause() {
+    let cases: [(&str, &[u8], &[&str]); 9] = [
+        ("a.yaml", b"version: 1\n# caf\xe9\n", &["line 2", "save it as UTF-8"]),
+        ("a.yaml", b"v\0e\0r\0", &["line 1", "save it as UTF-8"]),
+        ("a.yaml", b"tests:\n\t- a\n", &["a.yaml:2", "tabs"]),
+        ("a.yaml", "\u{a0}\u{a0}tests: []\n".as_bytes(), &["a.yaml:1", "no-break"]),
+        ("a.yaml", b"```yaml\ntests: []\n```\n", &["```", "remove"]),
+        ("a.yaml", b"tests: \"C:\\Users\"\n", &["a.yaml:1", "twice"]),
+        ("a.json", b"```json\n{}\n```\n", &["```", "remove"]),
+        ("a.json", "{“tests”: []}".as_bytes(), &["a.json:1", "curly quotes"]),
+        ("a.json", b"\"mcpServers\": {}\n", &["a.json:1", "{ and }"]),
+    ];
+    for (name, bytes, cause) in cases {
+        let folder = Folder::configured(json!({"upstreams": {}}));
+        fs::write(folder.path().join(name), bytes).unwrap();
+        folder.run(&["check", "-c", name]).await.expect(2, cause);
+        folder.run(&["policy", "test", name]).await.expect(2, cause);
+    }
+}
+
+#[tokio::test]
+async fn what_is_valid_and_probably_not_meant_gets_a_warning() {
+    for (line, cause) in [
+        ("  b: {command: sh, tools: {exclude: [“delete_*”]}}", "curly quotes"),
+        ("  b: {command: sh, labels: {data: private\u{200b}}}", "zero-width"),
+        ("  b: {command: sh, timeout: 5M}", "months"),
+        ("  b: {command: sh, tools: {include: }}", "`upstreams.b.tools.include` has no value"),
+        ("limits: [{name: pace, rate: 10/M}]", "months"),
+        ("auth: {api_keys: }", "`auth.api_keys` has no value"),
+        ("profiles: {review: {tools: }}", "`profiles.review.tools` has no value"),
+        ("secret: ${file:~/padded.txt}", "white space"),
+    ] {
+        let folder = Folder::new()
+            .file("tollhouse.yaml", &format!("upstreams:\n  a: {{command: sh}}\n{line}\n"))
+            .file("padded.txt", "0123456789abcdef0123456789abcdef\n\n");
+        folder.run(&["check"]).await.expect(0, &["warning: tollhouse.yaml:3", cause]);
+    }
+}
+
+/// With a byte order mark and CRLF.
+fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(bytes_of).collect()
+}
