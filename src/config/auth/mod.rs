@@ -4,6 +4,7 @@ mod check;
 mod server;
 mod values;
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -26,6 +27,8 @@ pub struct AuthConfig {
     pub server: Option<ServerConfig>,
     /// The scopes that a client is told to ask for when it signs in.
     pub scopes_supported: Vec<Scope>,
+    /// For a broad scope, the narrower ones that come with it, such as `admin: [read, write]`.
+    pub implied_scopes: IndexMap<String, OneOrMany<Scope>>,
     /// Keys that are sent as Bearer tokens. An empty list accepts only those of `tollhouse key`.
     pub api_keys: Option<Vec<ApiKeyConfig>>,
     /// Put before the user of each API key.

@@ -46,7 +46,16 @@ impl KeyDigest {
         hex::encode(&self.0[..6])
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn hex(&self) -> String {
+        hex::encode(self.0)
+    }
+
+    /// The first half, as keys in the store have it.
+    pub fn half(&self) -> String {
+        hex::encode(&self.0[..16])
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
         let mut bytes = [0; 32];
         hex::decode_to_slice(text.trim(), &mut bytes)
             .map_err(|_| "expected 64 hex digits, as from `printf %s \"$KEY\" | sha256sum`")?;
@@ -117,12 +126,16 @@ impl RedirectUri {
 
     /// To the letter, but a program on loopback takes whichever port is free (RFC 8252, 7.3).
     pub fn covers(&self, sent: &Self) -> bool {
-        let without_port = |uri: &Self| {
-            let mut url = uri.url.clone();
-            url.set_port(None).map(|()| url)
-        };
         self.text == sent.text
-            || self.url.scheme() == "http" && without_port(self) == without_port(sent)
+            || self.around_port().is_some_and(|own| Some(own) == sent.around_port())
+    }
+
+    /// The host of an `http://` URI and what follows its port, as they were written.
+    fn around_port(&self) -> Option<(&str, &str)> {
+        let rest = self.text.strip_prefix("http://")?;
+        let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let host = authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
+        Some((host.map_or(authority, |(host, _)| host), if rest.is_empty() { "/" } else { rest }))
     }
 }
 

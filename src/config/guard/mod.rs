@@ -83,6 +83,15 @@ impl ExportedPins {
 
 impl PinFile {
     fn parse(text: &str) -> Result<Self, String> {
+        let version =
+            serde_json::from_str(text).map(|pins: serde_json::Value| pins["version"].as_u64());
+        if let Ok(Some(version)) = version
+            && version > u64::from(ExportedPins::VERSION)
+        {
+            return Err(format!(
+                "it has version {version}, from a newer Tollhouse; run that version"
+            ));
+        }
         let pins: ExportedPins = read_inline("PATH", text).map_err(|problem| {
             format!("expected what `tollhouse pins export` prints, as ${{file:PATH}}: {problem}")
         })?;
