@@ -45,6 +45,10 @@ pub mod meta {
         LOG_LEVEL,
         RELATED_TASK,
     ];
+
+    pub fn remove_request_keys(keys: &mut super::Object) {
+        REQUEST_KEYS.iter().for_each(|key| drop(keys.remove(key)));
+    }
 }
 
 /// How the gateway names itself, to clients and to upstreams.

@@ -15,7 +15,7 @@ use super::inbox::Delivery;
 use super::topics::Topics;
 use super::wire::Wire;
 use super::{Audience, Backoff, Call, Connection, Failure, Fault, Owner, Party, Upstream, roaming};
-use crate::mcp::{Capabilities, Method, Notification, Object};
+use crate::mcp::{Capabilities, Features, Method, Notification, Object};
 use crate::telemetry::Printable;
 
 /// How long calls are held for the stream that announces changes, which some servers never open.
@@ -201,9 +201,11 @@ impl Link {
         self.changed.notify_one();
     }
 
-    /// Passes a notice on if there is a connection to hear it.
-    pub fn notify(&self, notice: &Notification) {
-        if let State::Up(connection) = &*self.state.borrow() {
+    /// Passes the notice on, if there is a connection whose handshake declared roots.
+    pub fn announce_roots(&self, notice: &Notification) {
+        if let State::Up(connection) = &*self.state.borrow()
+            && self.capabilities.features.contains(Features::ROOTS)
+        {
             connection.notify(notice);
         }
     }

@@ -8,7 +8,7 @@ use crate::catalog::Viewer;
 use crate::edge::Edge;
 use crate::edge::response::{self, Answer, Response};
 use crate::identity::UserId;
-use crate::mcp::{Features, Message, Method, Notification, Object};
+use crate::mcp::{Message, Method, Notification, Object, meta};
 use crate::upstream::SessionId;
 
 /// No client has a longer id, and none could pass between replicas.
@@ -43,9 +43,11 @@ impl Edge {
                 }
             }
             Message::Notification(notice) if notice.method == Method::RootsChanged => {
-                self.announce_roots(&session.user, session.id);
+                let mut params = notice.params;
+                params.edit("_meta", meta::remove_request_keys);
+                self.announce_roots(&session.user, session.id, params.clone());
                 if let Some(cluster) = cluster {
-                    session.tell(cluster, Ask::RootsChanged).await.ok();
+                    session.announce_roots_elsewhere(cluster, params).await;
                 }
             }
             _ => {}
@@ -81,12 +83,9 @@ impl Edge {
     }
 
     /// On this replica.
-    pub(super) fn announce_roots(&self, user: &UserId, id: SessionId) {
-        let notice = Notification::new(Method::RootsChanged, Object::default());
-        for link in self.gateway.pool.links_of_session(user, id) {
-            if link.upstream.config.features().contains(Features::ROOTS) {
-                link.notify(&notice);
-            }
-        }
+    pub(super) fn announce_roots(&self, user: &UserId, id: SessionId, params: Object) {
+        let notice = Notification::new(Method::RootsChanged, params);
+        let links = self.gateway.pool.links_of_session(user, id);
+        links.iter().for_each(|link| link.announce_roots(&notice));
     }
 }

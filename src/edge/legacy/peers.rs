@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use futures_util::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ use super::session::Session;
 use crate::config::Current;
 use crate::edge::Edge;
 use crate::identity::UserId;
-use crate::mcp::{Json, Message};
+use crate::mcp::{Json, Message, Object};
 use crate::store::Cluster;
 use crate::store::redis::{Line, Offer, Service};
 use crate::upstream::SessionId;
@@ -34,6 +35,8 @@ pub enum Ask {
     Answer(u64),
     /// With the JSON of the request's id. Who had the call accepts.
     Cancel(String),
+    /// Who has a connection of the session accepts, and is sent the notification's `params`. An
+    /// earlier release neither accepts nor sends them.
     RootsChanged,
     /// They have changed. Who has the GET stream accepts, once it has followed them.
     Wishes,
@@ -64,6 +67,12 @@ impl Session {
         id: &Json,
     ) -> anyhow::Result<()> {
         cluster.peers.find(&SERVICE, &self.greeting(Ask::Cancel(id.to_string()))).await.map(drop)
+    }
+
+    pub(super) async fn announce_roots_elsewhere(&self, cluster: &Cluster, params: Object) {
+        let params = Json::from(params);
+        let mut lines = self.tell(cluster, Ask::RootsChanged).await.unwrap_or_default();
+        join_all(lines.iter_mut().map(|line| line.send(params.bytes()))).await;
     }
 
     pub(super) async fn answer_elsewhere(
@@ -126,20 +135,21 @@ impl Edge {
         offer: Offer,
     ) -> Option<()> {
         let sessions = &self.shared.sessions;
-        // Its upstream connections can outlast its place in memory.
+        let session = sessions.in_use(id);
         match ask {
+            // Its upstream connections can outlast its place in memory.
             Ask::End => self.end_session(&user, id),
-            Ask::RootsChanged => self.announce_roots(&user, id),
-            _ => {}
-        }
-        let session = sessions.in_use(id)?;
-        match ask {
-            Ask::End | Ask::RootsChanged => {}
-            Ask::Cancel(request) => {
-                drop(session.cancel(&Json::parse(request.into()).ok()?).then(|| offer.accept()))
+            Ask::RootsChanged if self.gateway.pool.links_of_session(&user, id).is_empty() => {}
+            Ask::RootsChanged => {
+                let sent = offer.accept().receive().await;
+                let params = sent.and_then(|text| Json::parse(text).ok()?.as_object());
+                self.announce_roots(&user, id, params.unwrap_or_default());
             }
-            Ask::Answer(question) if !session.is_asking(question) => {}
+            Ask::Cancel(request) => {
+                drop(session?.cancel(&Json::parse(request.into()).ok()?).then(|| offer.accept()))
+            }
             Ask::Answer(question) => {
+                let session = session.filter(|session| session.is_asking(question))?;
                 if let Ok(Message::Response { reply, .. }) =
                     Message::parse(offer.accept().receive().await?)
                 {
@@ -147,11 +157,13 @@ impl Edge {
                 }
             }
             Ask::Wishes => {
+                let session = session?;
                 session.state().forget_wishes();
                 self.follow_wishes(&session).await?;
                 offer.accept();
             }
             Ask::Resume(place) => {
+                let session = session?;
                 let stream = sessions.stream(&session, place)?;
                 let _delays_drain = sessions.for_peers.token();
                 // This may run for as long as the call, and must not keep an old configuration.
@@ -168,7 +180,7 @@ impl Edge {
                 }
             }
             Ask::HandOver { place, likeness } => {
-                let standing = session.state().standing.take()?;
+                let standing = session?.state().standing.take()?;
                 let is_same = standing.listening.caller().likeness() == likeness;
                 let missed = if is_same { standing.stream.missed(place) } else { Vec::new() };
                 drop(standing);

@@ -32,6 +32,21 @@ async fn a_cancellation_reaches_the_call_of_its_own_session() {
 }
 
 #[tokio::test]
+async fn news_of_the_roots_reaches_the_upstream_whole_through_another_replica() {
+    let features = json!({"upstreams": {"up": {"client_features": ["roots"]}}});
+    let pair = Pair::start(Legacy, features).await;
+    let (at_a, at_b) = pair.client(Legacy).await;
+    at_a.say("up__echo").await;
+
+    let changed = "notifications/roots/list_changed";
+    let params = json!({"_meta": {"example.com/why": "x".repeat(100_000)}});
+    at_b.notify(changed, params.clone()).await;
+    let told = found("news of the roots", || pair.upstream.received(changed).pop()).await;
+    assert!(*told.params() == params, "{:.200}", told.text);
+    assert_eq!(told.peer, pair.upstream.last("tools/call").peer);
+}
+
+#[tokio::test]
 async fn a_broken_stream_is_resumed_on_another_replica() {
     let pair = Pair::start(Modern, json!({})).await;
     let ((at_a, at_b), (_, stranger)) = (pair.client(Legacy).await, pair.client(Legacy).await);

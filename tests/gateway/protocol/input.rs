@@ -265,9 +265,10 @@ async fn a_session_hears_its_own_upstream_between_calls_and_tells_it_of_new_root
     );
 
     let changed = "notifications/roots/list_changed";
-    client.notify(changed, json!({})).await;
+    client.notify(changed, json!({"_meta": {"example.com/why": "moved", VERSION: MODERN}})).await;
     let told = found("news of the roots", || pairing.upstream.received(changed).pop()).await;
     assert_eq!(told.peer.as_ref(), Some(&peer));
+    assert_eq!(*told.params(), json!({"_meta": {"example.com/why": "moved"}}));
     let response = peer.ask(roots());
     client.answer(&stream.next().await, json!({"roots": []})).await;
     assert_eq!(response.await["result"], json!({"roots": []}));
