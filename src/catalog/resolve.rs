@@ -106,8 +106,7 @@ impl View<'_> {
 
     /// An original name counts only where no second upstream has it, seen or not.
     fn by_original(&self, kind: Kind, name: &str) -> Option<&Arc<Entry>> {
-        let mut listed = self.shelves().filter_map(|shelf| shelf.by_original(kind, name));
-        listed.next().filter(|_| listed.next().is_none())?
+        only(self.shelves().filter_map(|shelf| shelf.by_original(kind, name)))?
     }
 
     /// The listed entry of a target, or one that stands for it.

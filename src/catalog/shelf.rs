@@ -3,13 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use indexmap::IndexMap;
 
 use super::listing::Listing;
 use super::search::Index;
 use super::{UriMap, definition, names};
-use crate::config::Labels;
+use crate::config::{KeyDigest, Labels};
 use crate::mcp::headers::MirroredParam;
 use crate::mcp::{Era, Json, Kind, Object, compat};
 use crate::policy::{InputSchema, Target};
@@ -73,7 +72,7 @@ pub struct Hidden {
 impl Shelf {
     pub(super) fn build(upstream: &Arc<Upstream>, listing: Listing, name_limit: usize) -> Self {
         let instructions = listing.server.instructions.as_deref().map(Json::from);
-        let instructions_hash = instructions.map(|text| hex::encode(digest(&SHA256, text.bytes())));
+        let instructions_hash = instructions.as_ref().map(hash_of);
         let digest = listing.digest();
         let mut shelf = Self {
             upstream: upstream.clone(),
@@ -133,8 +132,7 @@ impl Shelf {
             if !config.includes(kind, &original) {
                 continue;
             }
-            let hash =
-                digest(&SHA256, definition::one_spelling(&definition.clone().into()).bytes());
+            let hash = hash_of(&definition::one_spelling(&definition.clone().into()));
             if let Some(description) =
                 overrides.descriptions.get(&original).filter(|_| kind.is_named())
             {
@@ -145,7 +143,7 @@ impl Shelf {
             } else {
                 self.entry(kind, &original, definition, &exposed)
             };
-            let definition_hash = Some(hex::encode(hash).into());
+            let definition_hash = Some(hash.into());
             match entry.map(|entry| Arc::new(Entry { definition_hash, ..entry })) {
                 Ok(entry) => {
                     rack.by_exposed.insert(entry.exposed.clone(), entry.clone());
@@ -284,4 +282,8 @@ impl Entry {
             Era::Legacy => &self.legacy,
         }
     }
+}
+
+fn hash_of(json: &Json) -> String {
+    hex::encode(KeyDigest::of(json.bytes()).0)
 }

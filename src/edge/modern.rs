@@ -94,7 +94,7 @@ impl Edge {
     }
 }
 
-pub(super) async fn respond(mut exchange: Exchange<Answer>, accepts: Accepts) -> Response {
+async fn respond(mut exchange: Exchange<Answer>, accepts: Accepts) -> Response {
     let first = match exchange.first(accepts.stream).await {
         Some(Step::Done(answer)) => return answer.respond(accepts.json),
         Some(step) => frame(step),

@@ -18,7 +18,6 @@ use crate::config::Bounds;
 use crate::mcp::{Era, Message, Method, Object, Revision, RpcError, headers, meta};
 use crate::net::{BodyError, next_chunk, read_body_while};
 
-/// Most clients read no answer until they have sent everything, so the rest is read for a while.
 const DISCARD_PATIENCE: Duration = Duration::from_secs(3);
 
 /// A POST, apart from its message.
@@ -115,10 +114,7 @@ impl Edge {
             }
         };
         place.release_bytes();
-        if !sent.contains_key(EXPECT) {
-            let discard = async { while let Ok(Some(_)) = next_chunk(body).await {} };
-            Box::pin(timeout(DISCARD_PATIENCE, discard)).await.ok();
-        }
+        Box::pin(discard(sent, body, usize::MAX)).await;
         Err(refusal)
     }
 }
@@ -146,6 +142,21 @@ impl Accepts {
             accepts.stream |= is([headers::EVENT_STREAM, "text/*"]);
         }
         accepts
+    }
+}
+
+/// Most clients read no answer until they have sent everything, and would see a broken connection
+/// in place of a refusal. So up to `most` bytes of a body that is refused are read, for a while.
+pub async fn discard(sent: &HeaderMap, body: &mut Incoming, mut most: usize) {
+    let read = async {
+        while most > 0
+            && let Ok(Some(chunk)) = next_chunk(body).await
+        {
+            most = most.saturating_sub(chunk.len());
+        }
+    };
+    if !sent.contains_key(EXPECT) {
+        timeout(DISCARD_PATIENCE, read).await.ok();
     }
 }
 

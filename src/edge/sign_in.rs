@@ -2,26 +2,21 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
-use http::header::{AUTHORIZATION, EXPECT, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use tokio::time::timeout;
 
 use super::body::Body;
 use super::metadata::UNAUTHORIZED;
 use super::peer::Peer;
+use super::post::discard;
 use super::response::{Answer, Response};
 use super::{Edge, Request};
 use crate::catalog::Viewer;
 use crate::identity::{Caller, Credential, Denied, Presented};
 use crate::mcp::{self, headers};
-use crate::net::next_chunk;
 use crate::upstream::Party;
-
-/// A client that is still sending would see a broken connection instead of the challenge.
-const DISCARD_PATIENCE: Duration = Duration::from_secs(3);
 
 /// `credential` is `None` for the anonymous caller.
 pub struct Visitor {
@@ -74,23 +69,14 @@ impl Edge {
 
     pub(super) async fn turn_away(
         &self,
-        mut request: Request,
+        request: Request,
         denied: Option<Denied>,
         profile: &str,
         address: IpAddr,
     ) -> Response {
         denied.iter().for_each(|cause| self.shared.failures.note(address, cause.reason(), cause));
-        if !request.headers().contains_key(EXPECT) {
-            let mut left = self.gateway.host.bounds.message_size.0;
-            let discard = async {
-                while left > 0
-                    && let Ok(Some(chunk)) = next_chunk(request.body_mut()).await
-                {
-                    left = left.saturating_sub(chunk.len());
-                }
-            };
-            timeout(DISCARD_PATIENCE, discard).await.ok();
-        }
+        let (head, mut body) = request.into_parts();
+        discard(&head.headers, &mut body, self.gateway.host.bounds.message_size.0).await;
         if let Some(Denied::Unverifiable(_)) = denied {
             return unverifiable().into();
         }

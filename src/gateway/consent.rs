@@ -41,11 +41,8 @@ impl Gateway {
             (Some(answer), _) => answer.clone(),
             (None, Answers::ByCallingAgain) => {
                 let state = self.sealer.seal(Purpose::Approval, &hold.bound_to(), patience, &[]);
-                let request = Object::default()
-                    .with("method", Method::Elicit.name())
-                    .with("params", hold.question());
-                let result = input::input_required(std::iter::empty())
-                    .with("inputRequests", Object::default().with(KEY, request));
+                let result =
+                    input::input_required([(KEY.into(), (Method::Elicit, hold.question()))]);
                 return Ok(Some(result.with("requestState", state.as_str())));
             }
             (None, _) => {

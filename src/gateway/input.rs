@@ -102,10 +102,7 @@ impl Gateway {
                 Ok(Round::Parked(u128::from_be_bytes(id.try_into().map_err(|_| bad_state())?)))
             }
             Some((&[tag::VISIT, round], _)) => {
-                if answers_in(call)
-                    .iter()
-                    .flatten()
-                    .any(|(_, answer)| !answer.says("action", "accept"))
+                if answers_in(call).iter().flatten().any(|answer| !answer.says("action", "accept"))
                 {
                     return Err(Stop::refused(
                         "input_declined",
@@ -149,7 +146,7 @@ impl Gateway {
                     .elicitations()
                     .into_iter()
                     .map(|visit| (Method::Elicit, visit.with("mode", "url")));
-                let result = input_required((1..).zip(visits));
+                let result = input_required((1..).map(key).zip(visits));
                 questions_in(&result, upstream, askable)?;
                 Ok(self.with_state(result, binding, tag::VISIT, &[]))
             }
@@ -256,15 +253,14 @@ pub(super) fn questions_in(
     if missing.is_empty() { Ok(questions) } else { Err(missing.missing().into()) }
 }
 
-/// A result that asks these questions, each under [`key`] of its number.
-pub(super) fn input_required(questions: impl Iterator<Item = (usize, (Method, Object))>) -> Object {
+/// A result that asks these questions, each under its key.
+pub(super) fn input_required(
+    questions: impl IntoIterator<Item = (String, (Method, Object))>,
+) -> Object {
     let mut requests = Object::default();
-    for (number, (method, mut params)) in questions {
+    for (key, (method, mut params)) in questions {
         params.remove("elicitationId");
-        requests.push(
-            &key(number),
-            Object::default().with("method", method.name()).with("params", params),
-        );
+        requests.push(&key, Object::default().with("method", method.name()).with("params", params));
     }
     Object::default().with("resultType", "input_required").with("inputRequests", requests)
 }
@@ -273,9 +269,9 @@ pub(super) fn key(number: usize) -> String {
     format!("input-{number}")
 }
 
-pub(super) fn answers_in(call: &Call) -> Option<Vec<(String, Object)>> {
+fn answers_in(call: &Call) -> Option<Vec<Object>> {
     let answers = call.params.object("inputResponses")?;
-    answers.iter().map(|(key, answer)| Some((key.into(), answer.as_object()?))).collect()
+    answers.iter().map(|(_, answer)| answer.as_object()).collect()
 }
 
 pub(super) fn bad_state() -> Stop {

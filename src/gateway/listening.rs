@@ -143,13 +143,16 @@ impl Listening {
         };
         let subscribe = async |uri: &String| {
             let params = Object::default().with("uri", uri.as_str());
-            let subject = gateway.resolve(&client, &Method::Subscribe, &params).await.ok();
-            let subject = subject.filter(|subject| gateway.still_allows(&client, subject))?;
-            let subscription = gateway.watch(&client, subject, &self.events).ok()?;
+            let subscription =
+                self.watch_again(gateway, &client, &Method::Subscribe, &params).await?;
             timeout(AGREEMENT_PATIENCE, subscription.granted()).await.ok();
             self.hold(gateway, &Method::Subscribe, &uri.as_str().into(), subscription).ok()
         };
         join_all(missing.into_iter().map(subscribe)).await;
+    }
+
+    pub fn holds(&self, uri: &str) -> bool {
+        self.held.lock().contains_key(uri)
     }
 
     pub fn unsubscribe(&self, uri: &str) {
@@ -213,10 +216,7 @@ impl Listening {
         let requests: Vec<_> = requests(&self.held.lock());
         let mut has_kept_all = true;
         for (key, method, params) in requests {
-            let subject = gateway.resolve(&client, &method, &params).await.ok();
-            let subject = subject.filter(|subject| gateway.still_allows(&client, subject));
-            let renewed =
-                subject.and_then(|subject| gateway.watch(&client, subject, &self.events).ok());
+            let renewed = self.watch_again(gateway, &client, &method, &params).await;
             let mut held = self.held.lock();
             match (renewed, held.get_mut(&key)) {
                 (Some(subscription), Some(held)) => held._subscription = subscription,
@@ -226,6 +226,19 @@ impl Listening {
             self.holding.set(held.len());
         }
         Some(has_kept_all)
+    }
+
+    /// For a subscription that was admitted before. `None` unless it is still allowed.
+    async fn watch_again(
+        &self,
+        gateway: &Gateway,
+        client: &Client,
+        method: &Method,
+        params: &Object,
+    ) -> Option<Subscription> {
+        let subject = gateway.resolve(client, method, params).await.ok();
+        let subject = subject.filter(|subject| gateway.still_allows(client, subject))?;
+        gateway.watch(client, subject, &self.events).ok()
     }
 
     fn digests(&self, gateway: &Gateway, interest: &Interest) -> [u64; 4] {

@@ -29,9 +29,6 @@ pub(super) struct Parking {
     pub for_peers: TaskTracker,
 }
 
-/// By the key of the question.
-pub(super) type Answers = Vec<(String, Object)>;
-
 /// How a round ends.
 pub(super) enum Pause {
     /// With the result that asks, and the id that the call is parked under.
@@ -69,8 +66,10 @@ impl Gateway {
         call: &Call,
         events: &Events,
     ) -> Outcome {
-        let (user, answers) =
-            (&binding.client.viewer.party.caller.id, input::answers_in(call).unwrap_or_default());
+        let (user, answers) = (
+            &binding.client.viewer.party.caller.id,
+            call.params.object("inputResponses").unwrap_or_default(),
+        );
         let pause = match self.host.cluster.as_ref().filter(|_| !self.parking.has_made(id)) {
             Some(cluster) => resume_elsewhere(cluster, user, id, answers, events).await,
             None => self.parking.resume(&self.host, user, id, answers, events).await,
@@ -138,13 +137,13 @@ impl Parking {
         host: &Arc<Host>,
         user: &UserId,
         id: u128,
-        answers: Answers,
+        answers: Object,
         events: &Events,
     ) -> Pause {
         let Some(Spot { caller, call: mut running, .. }) = self.take(user, id) else {
             return Pause::Done(Err(input::bad_state()));
         };
-        for (key, answer) in answers {
+        for (key, answer) in answers.iter().filter_map(|(key, it)| Some((key, it.as_object()?))) {
             if let Some(at) =
                 running.questions.iter().position(|(number, _)| input::key(*number) == key)
             {
@@ -187,7 +186,7 @@ impl Parking {
         }
         let questions = running.questions.iter();
         let result = input::input_required(questions.map(|(number, question)| {
-            (*number, (question.method.clone(), question.params.clone()))
+            (input::key(*number), (question.method.clone(), question.params.clone()))
         }));
         Pause::Asks(result, self.park(host, caller, running))
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::outcome::Refusal;
-use super::parking::{Answers, Parking, Pause};
+use super::parking::{Parking, Pause};
 use super::{Stop, input};
 use crate::identity::UserId;
 use crate::mcp::{Json, Message, Object};
@@ -66,8 +66,7 @@ impl Parking {
         mut line: Line,
     ) -> Option<()> {
         let answers = Json::parse(line.receive().await?).ok()?.as_object()?;
-        let answers =
-            answers.iter().filter_map(|(key, it)| Some((key.into(), it.as_object()?))).collect();
+
         let parking = self.clone();
         let mut flight = Flight::new(|events| async move {
             parking.resume(&host, &user, id, answers, &events).await
@@ -92,7 +91,7 @@ pub(super) async fn resume_elsewhere(
     cluster: &Cluster,
     user: &UserId,
     id: u128,
-    answers: Answers,
+    answers: Object,
     events: &Events,
 ) -> Pause {
     let mut line = match cluster.peers.find(&SERVICE, &Greeting { user: user.clone(), id }).await {
@@ -101,9 +100,7 @@ pub(super) async fn resume_elsewhere(
         Err(_) => return Pause::Done(Err(Stop::store_away())),
     };
     let follow = async {
-        let mut by_key = Object::default();
-        answers.into_iter().for_each(|(key, answer): (String, _)| by_key.push(&key, answer));
-        line.send(Json::from(by_key).bytes()).await?;
+        line.send(Json::from(answers).bytes()).await?;
         loop {
             let stop = match line.hear().await? {
                 Report::Message(text) => match Message::parse(bytes(text)).ok()? {

@@ -202,8 +202,9 @@ async fn catch_up(cluster: Cluster, current: Current<Edge>) {
         era = cluster.peers.era_after(era).await;
         let Some(edge) = current.get() else { return };
         for session in edge.shared.sessions.busy() {
-            edge.shared.sessions.refresh(&cluster, &session).await;
-            edge.follow_wishes(&session).await;
+            if edge.follow_wishes(&session).await.is_none() {
+                edge.shared.sessions.refresh(&cluster, &session).await;
+            }
         }
     }
 }

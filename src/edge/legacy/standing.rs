@@ -60,8 +60,13 @@ impl Edge {
                 .standing
                 .take_if(|own| Arc::strong_count(own) <= 2 && !own.stream.was_ever_read());
         }
-        // A look at the wishes meanwhile has not found this one yet.
-        self.follow_wishes(session).await;
+        // A look at the wishes meanwhile may not have found this one yet.
+        let standing = session.state().standing.clone();
+        if let Some(standing) = standing
+            && !standing.holds(&uri).await
+        {
+            self.follow_wishes(session).await;
+        }
         Ok(())
     }
 
@@ -132,6 +137,14 @@ impl Edge {
             following: ().into(),
             _pump: AbortOnDropHandle::new(tokio::spawn(pump)),
         })
+    }
+}
+
+impl Standing {
+    /// Once any look at the wishes that is under way has ended.
+    async fn holds(&self, uri: &str) -> bool {
+        let _turn = self.following.lock().await;
+        self.listening.holds(uri)
     }
 }
 

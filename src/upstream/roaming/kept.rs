@@ -6,10 +6,9 @@ use chrono::Utc;
 use http::HeaderValue;
 use serde::{Deserialize, Serialize};
 
-use crate::config::KeyDigest;
 use crate::mcp::{Json, Object, Revision};
 use crate::store::{Cluster, Edit, Purpose, Table};
-use crate::upstream::{Connection, Link, Owner, Server, Upstream};
+use crate::upstream::{Connection, Link, Owner, Server, Upstream, key_of};
 
 /// By a digest of the owner, a slash, and the upstream's name.
 const SESSIONS: Table<Entry> = Table::new("upstream_sessions");
@@ -50,13 +49,7 @@ pub(super) struct Entry {
 impl<'a> Place<'a> {
     pub fn of(cluster: &'a Cluster, upstream: &'a Upstream, owner: &'a Owner) -> Self {
         let account = owner.user().and_then(|user| upstream.account_id(user)).unwrap_or_default();
-        Self {
-            cluster,
-            upstream,
-            owner,
-            account,
-            key: format!("{}{}", prefix_of(owner), upstream.name),
-        }
+        Self { cluster, upstream, owner, account, key: key(owner, &upstream.name) }
     }
 
     pub async fn read(&self) -> anyhow::Result<Option<Kept>> {
@@ -165,7 +158,7 @@ impl Kept {
 }
 
 pub(super) async fn upstreams_of(cluster: &Cluster, owner: &Owner) -> anyhow::Result<Vec<String>> {
-    let all = cluster.database.list(&SESSIONS, &prefix_of(owner)).await?;
+    let all = cluster.database.list(&SESSIONS, &key(owner, "")).await?;
     Ok(all.into_iter().map(|(_, entry)| entry.upstream).collect())
 }
 
@@ -185,7 +178,6 @@ pub(super) fn last_use(link: &Link) -> i64 {
     (Utc::now() - idle.unwrap_or_default()).timestamp_millis()
 }
 
-fn prefix_of(owner: &Owner) -> String {
-    let digest = KeyDigest::of(&serde_json::to_vec(owner).expect("it has no map"));
-    format!("{}/", hex::encode(&digest.0[..16]))
+fn key(owner: &Owner, upstream: &str) -> String {
+    key_of(&serde_json::to_string(owner).expect("it has no map"), upstream)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -70,7 +70,7 @@ async fn run(wire: Arc<Wire>, mut process: Process, queued: mpsc::Receiver<Bytes
         wire.close(Failure::unknown("its process ended").because(status + &said));
     }
     wire.close(wire.why_closed());
-    process.end(wire.link.is_evicted.load(Ordering::Relaxed)).await;
+    process.end(wire.link.was_evicted()).await;
 }
 
 /// A child that stops reading is found out by its output closing, or by calls timing out.
