@@ -137,10 +137,11 @@ impl Edge {
 
     async fn serve(self: &Arc<Self>, request: Request, peer: Peer) -> Response {
         match self.door.admit(&request) {
-            Ok(None) => self.route(request, &peer).await,
-            Ok(Some(cors)) => {
+            // OAuth 2.1, section 3.1: no other page may read those of the authorization server.
+            Ok(Some(cors)) if !Server::is_page(request.uri().path()) => {
                 Box::pin(cors.wrap(request, |request| self.route(request, &peer))).await
             }
+            Ok(_) => self.route(request, &peer).await,
             Err(why) => reject(StatusCode::FORBIDDEN, &why),
         }
     }
