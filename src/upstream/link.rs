@@ -18,9 +18,6 @@ use super::{Audience, Backoff, Call, Connection, Failure, Fault, Owner, Party, U
 use crate::mcp::{Capabilities, Features, Method, Notification, Object};
 use crate::telemetry::Printable;
 
-/// How long calls are held for the stream that announces changes, which some servers never open.
-const LISTEN_PATIENCE: Duration = Duration::from_millis(500);
-
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Link {
@@ -272,14 +269,16 @@ impl Link {
     async fn serve(&self, connection: &Arc<Connection>) {
         let (opened, has_opened) = oneshot::channel();
         let mut opened = Some(opened);
+        let (head_start, began) = (&self.upstream.head_start, Instant::now());
         let listen = connection.listen(move || {
+            head_start.note_opening(began.elapsed());
             // Whatever changed while no stream was open went unheard.
             if opened.take().is_none_or(|opened| opened.send(()).is_err()) {
                 self.announce_change();
             }
         });
         let offer = async {
-            timeout(LISTEN_PATIENCE, has_opened).await.ok();
+            head_start.give(has_opened).await;
             self.state.send_replace(State::Up(connection.clone()));
             if self.upstream.gate.is_off() {
                 self.disconnect(Failure::unknown("it has been disabled"));

@@ -12,6 +12,7 @@ mod failure;
 mod flight;
 mod gate;
 mod handshake;
+mod head_start;
 mod host;
 mod inbox;
 mod link;
@@ -63,6 +64,7 @@ pub struct Upstream {
     endpoint: Option<Endpoint>,
     /// What the last handshake found.
     era: RwLock<Option<Era>>,
+    head_start: head_start::HeadStart,
 }
 
 struct Endpoint {
@@ -100,6 +102,7 @@ impl Upstream {
             host: host.clone(),
             endpoint: endpoint.transpose().with_context(|| format!("upstream `{name}`"))?,
             era: RwLock::new(config.era.fixed()),
+            head_start: head_start::HeadStart::default(),
         }))
     }
 
