@@ -165,6 +165,10 @@ impl Events {
         }
     }
 
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn asked_within(&self, span: Duration) -> bool {
         self.0.state.lock().last_question.is_some_and(|asked| asked.elapsed() < span)
     }

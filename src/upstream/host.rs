@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Accounts, Asserter, Audience, SessionId};
+use super::{Accounts, Asserter, Audience, Events, SessionId};
 use crate::config::Bounds;
 use crate::store::{Cluster, StateDir};
 
@@ -77,15 +77,18 @@ impl Host {
 
     /// Until the guard is dropped, what a session's own connections say between calls goes here.
     pub fn attend(self: &Arc<Self>, session: SessionId, audience: Audience) -> impl Drop + use<> {
+        let attending = Attending(self.clone(), session, audience.events.clone());
         self.listening.insert(session, audience);
-        Attending(self.clone(), session)
+        attending
     }
 }
 
-struct Attending(Arc<Host>, SessionId);
+struct Attending(Arc<Host>, SessionId, Events);
 
 impl Drop for Attending {
     fn drop(&mut self) {
-        self.0.listening.remove(&self.1);
+        // The session's next stream may have taken its place already.
+        let Self(host, session, events) = self;
+        host.listening.remove_if(session, |_, audience| audience.events.is(events));
     }
 }
