@@ -113,7 +113,7 @@ async fn pages(link: &Link, kind: Kind) -> Result<Pages, Failure> {
         if bytes > bounds.message_size.0.saturating_mul(MESSAGES_PER_LIST) {
             return Err(fault(format!("is over {MESSAGES_PER_LIST} times bounds.message_size")));
         }
-        match page.get("nextCursor").filter(|cursor| cursor.is_string()) {
+        match page.get("nextCursor").filter(|cursor| cursor.is_string() || cursor.is_number()) {
             Some(cursor) if cursors.insert(cursor.detached()) => {
                 call.params.set("cursor", cursor.clone())
             }

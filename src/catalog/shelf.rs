@@ -210,7 +210,7 @@ impl Shelf {
             upstream_version: self.listing.server.version.clone(),
             is_shortened: exposed.is_shortened,
             mirrored: (!mirrored.is_empty()).then(|| mirrored.into()),
-            needs_task: needs_task && self.listing.server.revision.era() == Era::Legacy,
+            needs_task: needs_task && self.listing.server.runs_tools_as_tasks(),
             apps,
             has_output_schema,
             annotations,

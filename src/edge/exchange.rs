@@ -9,16 +9,22 @@ use crate::mcp::{Json, LogLevel, Method, Notification, Object, Revision, meta};
 use crate::upstream::{Call, Event, Flight, Logs, Step};
 
 /// Which notices a client gets during one request.
-#[derive(Clone)]
 pub struct Wants {
-    pub revision: Revision,
-    pub progress_token: Option<Json>,
-    pub logs: Logs,
+    revision: Revision,
+    progress_token: Option<Json>,
+    /// The last that the client was told.
+    progress: f64,
+    logs: Logs,
     /// Notifications that the specification does not know.
-    pub extensions: bool,
+    extensions: bool,
 }
 
 impl Wants {
+    /// For notices that belong to no request.
+    pub fn new(revision: Revision, logs: Logs, extensions: bool) -> Self {
+        Self { revision, progress_token: None, progress: f64::NEG_INFINITY, logs, extensions }
+    }
+
     /// Takes the gateway's own keys out of `_meta`, and returns the call that is left.
     pub fn split(
         client: &Client,
@@ -42,28 +48,37 @@ impl Wants {
             logs,
             ..Call::new(method, params, client.capabilities.features)
         };
-        (
-            Self {
-                revision,
-                progress_token,
-                logs,
-                extensions: client.viewer.profile.config.passthrough,
-            },
-            call,
-        )
+        let extensions = client.viewer.profile.config.passthrough;
+        (Self { progress_token, ..Self::new(revision, logs, extensions) }, call)
     }
 
-    pub fn fit(&self, mut notice: Notification) -> Option<Notification> {
+    pub fn fit(&mut self, mut notice: Notification) -> Option<Notification> {
         let is_wanted = match notice.method {
             Method::Progress => {
                 notice.params.set(meta::PROGRESS_TOKEN, self.progress_token.clone()?);
-                true
+                self.keep_rising(&mut notice.params)
             }
             Method::Log => self.logs.include(LogLevel::parse(notice.params.get("level")).ok()?),
             Method::ElicitationComplete => self.revision == Revision::V2025_11_25,
             _ => self.extensions && notice.method.is_extension(),
         };
         is_wanted.then_some(notice)
+    }
+
+    /// Progress must rise, but one request here may be several upstream, each of which counts
+    /// anew. Such a step is raised a little, so that its message still arrives. Says whether the
+    /// notice can be sent.
+    fn keep_rising(&mut self, params: &mut Object) -> bool {
+        let Some(progress) = params.get("progress").and_then(Json::decode::<f64>) else {
+            return false;
+        };
+        if progress > self.progress {
+            self.progress = progress;
+        } else {
+            self.progress += self.progress.abs().max(1.0) * 1e-9;
+            params.set("progress", serde_json::Value::from(self.progress));
+        }
+        self.progress.is_finite()
     }
 }
 
@@ -76,7 +91,7 @@ pub struct Exchange<T> {
 impl<T: Send + 'static> Exchange<T> {
     pub async fn next(&mut self) -> Step<T> {
         loop {
-            match (self.flight.next().await, &self.wants) {
+            match (self.flight.next().await, &mut self.wants) {
                 (Step::Event(Event::Notice(notice)), Some(wants)) => {
                     if let Some(notice) = wants.fit(notice) {
                         return Step::Event(Event::Notice(notice));

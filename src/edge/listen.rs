@@ -27,10 +27,8 @@ impl Edge {
         accepts: Accepts,
     ) -> Result<Response, Answer> {
         if !accepts.stream {
-            return Err(Answer::rejection(
-                StatusCode::NOT_ACCEPTABLE,
-                "Accept text/event-stream to listen",
-            ));
+            let error = RpcError::invalid_request("Accept text/event-stream to listen");
+            return Err(Answer::error(StatusCode::NOT_ACCEPTABLE, Some(&request.id), error));
         }
         // Nothing that lasts may keep the buffer that the request was read into.
         let id = request.id.detached();
@@ -39,7 +37,7 @@ impl Edge {
         let filter =
             filter.map_err(|error| Answer::error(StatusCode::BAD_REQUEST, Some(&id), error))?;
 
-        let place = self.shared.room.listen()?;
+        let place = self.shared.room.listen().map_err(|no| no.to(Some(&id)))?;
         let events = Events::default();
         let kinds: Vec<_> =
             Kind::ALL.into_iter().filter(|kind| filter.is_true(kind.filter_key())).collect();

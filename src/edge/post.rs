@@ -76,8 +76,8 @@ impl Edge {
             return Box::pin(self.legacy_batch(post, batch?)).await;
         }
         let mut message = Message::parse(text)?;
-        if matches!(message, Message::Request(_)) {
-            post.room.check_for_a_request()?;
+        if let Some(id) = message.request_id() {
+            post.room.check_for_a_request().map_err(|no| no.to(Some(id)))?;
         }
         let keys = take_meta(&mut message)?;
         match era_of(&post.headers, &message, &keys) {

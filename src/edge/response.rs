@@ -101,6 +101,17 @@ impl Answer {
         Self::error(StatusCode::SERVICE_UNAVAILABLE, None, error).with_header(RETRY_AFTER, 5.into())
     }
 
+    /// Gives a rejection the id of its request, where the message has been read and is one.
+    #[must_use]
+    pub fn to(self, id: Option<&Json>) -> Self {
+        let text = self.message.joined();
+        let message = match Message::parse(text.clone()) {
+            Ok(Message::Response { id: None, reply }) => Message::response_in_pieces(id, &reply),
+            _ => text.into(),
+        };
+        Self { message, ..self }
+    }
+
     #[must_use]
     pub fn with_header(self, name: HeaderName, value: HeaderValue) -> Self {
         Self { header: Some(Box::new((name, value))), ..self }
@@ -176,10 +187,11 @@ fn complete(method: &Method, result: &mut Object) {
         result.set("resultType", Json::literal(r#""complete""#));
     }
     if *method == Method::ReadResource && result.says("resultType", "complete") {
-        for (key, cautious) in [("ttlMs", "0"), ("cacheScope", r#""private""#)] {
-            if !result.has(key) {
-                result.set(key, Json::literal(cautious));
-            }
+        if result.number("ttlMs").is_none() {
+            result.set("ttlMs", 0);
+        }
+        if !result.has("cacheScope") {
+            result.set("cacheScope", "private");
         }
     }
     result.edit("_meta", |keys| keys.set(meta::SERVER_INFO, IMPLEMENTATION));

@@ -78,17 +78,14 @@ impl Gateway {
 
 impl Route {
     async fn run(self, mut call: Call, needs_task: bool) -> Outcome {
-        let mut outcome = if needs_task {
-            Box::pin(tasks::run_legacy(&self, &call)).await
-        } else {
-            self.send(&call).await
-        };
+        if needs_task {
+            let route = Arc::new(self);
+            let outcome = Box::pin(tasks::run_legacy(&route, &call)).await;
+            return route.blame_undeclared(&call, outcome);
+        }
+        let mut outcome = self.send(&call).await;
         if self.answers == Answers::ByCallingAgain {
-            // The upstream asked in vain, and then failed: the client can do better next time.
-            let undeclared = self.audience.events.undeclared();
-            let has_failed = || outcome.as_ref().map_or(true, |result| result.is_true("isError"));
-            let is_to_blame = !undeclared.is_empty() && call.method.takes_input() && has_failed();
-            return if is_to_blame { Err(undeclared.missing().into()) } else { outcome };
+            return self.blame_undeclared(&call, outcome);
         }
 
         // A client that calls only once gets the end of the whole story.
@@ -107,6 +104,17 @@ impl Route {
         Ok(result)
     }
 
+    /// If the upstream asked in vain, and then failed, a client that declares its capabilities with
+    /// each call can do better next time.
+    fn blame_undeclared(&self, call: &Call, outcome: Outcome) -> Outcome {
+        let undeclared = self.audience.events.undeclared();
+        let is_to_blame = !undeclared.is_empty()
+            && self.answers == Answers::ByCallingAgain
+            && call.method.takes_input()
+            && outcome.as_ref().map_or(true, |result| result.is_true("isError"));
+        if is_to_blame { Err(undeclared.missing().into()) } else { outcome }
+    }
+
     pub async fn send(&self, call: &Call) -> Outcome {
         if self.span.exists() {
             return Box::pin(self.send_in_span(call)).await;
@@ -116,6 +124,7 @@ impl Route {
 
     pub async fn deliver(&self, call: &Call) -> Outcome {
         let delivery = self.link.call(call, Some(&self.audience)).await;
+        let delivery = delivery.and_then(|reply| self.vet(call, reply));
         // The tool's definition has probably changed the headers that it needs.
         if matches!(&delivery, Ok(Err(error)) if error.code() == code::HEADER_MISMATCH) {
             self.link.announce_change();

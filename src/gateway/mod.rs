@@ -29,6 +29,7 @@ mod subject;
 mod switches;
 mod tasks;
 mod trace;
+mod vet;
 mod waiting;
 
 use std::collections::HashMap;

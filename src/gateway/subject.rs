@@ -84,6 +84,15 @@ impl Gateway {
             {
                 Object::default().with("completion", Json::literal(r#"{"values":[]}"#))
             }
+            // An upstream without resources. The gateway itself does have the method.
+            Err(Stop::Error(error))
+                if *method == Method::ReadResource && error.code() == code::METHOD_NOT_FOUND =>
+            {
+                return Err(Stop::unknown(
+                    Kind::Resource,
+                    &subject.asked.as_str().unwrap_or_default(),
+                ));
+            }
             Err(Stop::Error(error)) if subject.entry.kind == Kind::Resource => {
                 let data = error.data().filter(|data| data.has("uri"));
                 let data = data

@@ -1,8 +1,10 @@
 //! Tasks: sealed ids for a client that knows the extension, and a plain call where one side does not.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::forward::Route;
@@ -45,16 +47,25 @@ impl Gateway {
 }
 
 /// Runs a 2025-11-25 tool that must be a task: `tasks/result` waits for it, and carries its questions.
-pub(super) async fn run_legacy(route: &Route, call: &Call) -> Outcome {
-    let start =
-        Call { params: call.params.clone().with("task", Json::EMPTY_OBJECT), ..call.clone() };
-    let started = route.send(&start).await?;
-    let Some(id) = started.object("task").and_then(|task| task.get("taskId").cloned()) else {
-        return Ok(started);
+pub(super) async fn run_legacy(route: &Arc<Route>, call: &Call) -> Outcome {
+    // Only `tasks/cancel` may cancel it, which takes the id, so its start is always seen through.
+    let (tell, started) = oneshot::channel();
+    let (starter, call) = (route.clone(), call.clone());
+    route
+        .link
+        .upstream
+        .host
+        .spawn(async move { _ = tell.send(start_legacy(&starter, call).await) });
+    let stopping =
+        |_| Stop::failed(&route.link.upstream, &Failure::unknown("the gateway is stopping"));
+    let mut task = match started.await.map_err(stopping)?? {
+        Start::Task(task) => task,
+        Start::Result(result) => return Ok(result),
     };
-    let mut task = Started { link: route.link.clone(), call: call.clone(), id, is_over: false };
-    let mut result = route.send(&task.request(Method::TaskResult)).await?;
-    task.is_over = true;
+
+    let outcome = route.send(&task.request(Method::TaskResult)).await;
+    task.is_over = !matches!(outcome, Err(Stop::Refused(_)));
+    let mut result = outcome?;
     result.edit("_meta", |keys| drop(keys.remove(meta::RELATED_TASK)));
     Ok(result)
 }
@@ -62,12 +73,7 @@ pub(super) async fn run_legacy(route: &Route, call: &Call) -> Outcome {
 /// Polls a modern task to its end, and puts its questions to the client.
 pub(super) async fn run_modern(route: &Route, call: &Call, mut state: Object) -> Outcome {
     let upstream = &route.link.upstream;
-    let mut task = Started {
-        link: route.link.clone(),
-        call: call.clone(),
-        id: text(&state, "taskId")?,
-        is_over: false,
-    };
+    let mut task = Started::new(route, call.clone(), text(&state, "taskId")?);
     let (mut answered, mut since) = (HashSet::new(), Instant::now());
     let mut is_first = true;
     loop {
@@ -107,6 +113,21 @@ pub(super) async fn run_modern(route: &Route, call: &Call, mut state: Object) ->
     }
 }
 
+enum Start {
+    Task(Box<Started>),
+    /// The upstream ran it as a plain call after all.
+    Result(Object),
+}
+
+async fn start_legacy(route: &Route, call: Call) -> Result<Start, Stop> {
+    let params = call.params.clone().with("task", Json::EMPTY_OBJECT);
+    let result = route.send(&Call { params, ..call.clone() }).await?;
+    Ok(match result.object("task").and_then(|mut task| task.remove("taskId")) {
+        Some(id) => Start::Task(Box::new(Started::new(route, call, id))),
+        None => Start::Result(result),
+    })
+}
+
 /// A task that only the gateway knows of, and so must cancel if nobody waits for it any more.
 struct Started {
     link: Lease,
@@ -116,6 +137,10 @@ struct Started {
 }
 
 impl Started {
+    fn new(route: &Route, call: Call, id: Json) -> Self {
+        Self { link: route.link.clone(), call, id, is_over: false }
+    }
+
     fn request(&self, method: Method) -> Call {
         let params = Object::default().with("taskId", self.id.clone());
         Call { method, params, mirrored: None, ..self.call.clone() }

@@ -55,11 +55,16 @@ pub fn fit_result(method: &Method, result: &mut Object, revision: Revision) {
 }
 
 /// Gives an error the code that the client's era knows it by.
-pub fn fit_error(method: &Method, error: RpcError, era: Era) -> RpcError {
+pub fn fit_error(method: &Method, mut error: RpcError, era: Era) -> RpcError {
+    if error.fields().str("message").is_none() {
+        error = error.with("message", "The upstream gave no reason");
+    }
     let names_a_uri = || error.data().is_some_and(|data| data.has("uri"));
     let is_about_a_resource = matches!(method, Method::ReadResource | Method::Subscribe);
     match (era, error.code()) {
         (Era::Modern, code::RESOURCE_NOT_FOUND) => error.with_code(code::INVALID_PARAMS),
+        // These are reserved. The one that is defined would be about the client's own revision.
+        (Era::Modern, -32099..=code::UNSUPPORTED_VERSION) => error.into_internal(),
         (Era::Legacy, code::INVALID_PARAMS) if is_about_a_resource && names_a_uri() => {
             error.with_code(code::RESOURCE_NOT_FOUND)
         }
@@ -67,24 +72,35 @@ pub fn fit_error(method: &Method, error: RpcError, era: Era) -> RpcError {
     }
 }
 
-/// Fits a server's question to the client's revision, or says why that revision cannot take it.
+/// Fits a server's question to a legacy client's revision, or says why that revision cannot take it.
 pub fn fit_question(
     method: &Method,
     params: &mut Object,
     revision: Revision,
 ) -> Result<(), RpcError> {
     let fits = match method {
-        Method::Elicit if revision.era() == Era::Modern => {
-            params.remove("elicitationId");
-            true
-        }
         Method::Elicit if revision < Revision::V2025_11_25 => fit_form(params),
-        Method::Sample if revision < Revision::V2025_11_25 => fit_sampling(params),
+        Method::Sample if revision < Revision::V2025_11_25 => fit_sampling(params, revision),
         _ => true,
     };
     let message =
         || format!("The client speaks MCP {}, which cannot express this request", revision.name());
     if fits { Ok(()) } else { Err(RpcError::invalid_params(&message())) }
+}
+
+/// Fits a client's answer to a legacy server. Before 2025-11-25 a sampled message is one block, so
+/// several become their text, or without any, the first of them.
+pub fn fit_answer(method: &Method, answer: &mut Object, revision: Revision) {
+    if *method != Method::Sample || revision >= Revision::V2025_11_25 {
+        return;
+    }
+    if let Some(blocks) = answer.get("content").and_then(Json::as_array) {
+        let blocks: Vec<_> = blocks.iter().filter_map(Json::as_object).collect();
+        let texts: Vec<_> = blocks.iter().filter_map(|block| block.str("text")).collect();
+        let whole = blocks.first().filter(|_| blocks.len() == 1 || texts.is_empty());
+        answer.set("content", whole.cloned().unwrap_or_else(|| text_block(&texts.join("\n"))));
+    }
+    answer.edit_existing("content", |block| fit_block(block, revision));
 }
 
 pub fn text_block(text: &str) -> Object {
@@ -129,7 +145,7 @@ fn fit_form(params: &mut Object) -> bool {
 }
 
 /// Before 2025-11-25 a sampling message holds one block, so several become several messages.
-fn fit_sampling(params: &mut Object) -> bool {
+fn fit_sampling(params: &mut Object, revision: Revision) -> bool {
     let mut messages = Vec::new();
     for message in params.get("messages").and_then(Json::as_array).unwrap_or_default() {
         let message = message.as_object().unwrap_or_default();
@@ -140,7 +156,9 @@ fn fit_sampling(params: &mut Object) -> bool {
             }) {
                 return false;
             }
-            messages.push(message.clone().with("content", block).into());
+            let mut message = message.clone().with("content", block);
+            message.edit_existing("content", |block| fit_block(block, revision));
+            messages.push(message.into());
         }
     }
     params.set("messages", Json::array(&messages));

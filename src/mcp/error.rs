@@ -68,6 +68,17 @@ impl RpcError {
         self
     }
 
+    /// For an upstream's code that would mean something else to the client. The message names it.
+    #[must_use]
+    pub fn into_internal(self) -> Self {
+        let message = format!(
+            "{} (the upstream's code: {})",
+            self.fields.str("message").unwrap_or_default(),
+            self.code
+        );
+        self.with_code(code::INTERNAL_ERROR).with("message", message.as_str())
+    }
+
     pub fn code(&self) -> i64 {
         self.code
     }

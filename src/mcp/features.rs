@@ -76,11 +76,14 @@ impl Features {
         Self::SAMPLING.union(Self::SAMPLING_TOOLS).union(Self::SAMPLING_CONTEXT);
     pub const EXTENSIONS: Self = Self::TASKS.union(Self::APPS);
 
-    /// What a client must have declared to be sent this request. `None` for an unknown method.
+    /// What a client must have declared to be sent this request. `None` for an unknown method
+    /// or mode.
     pub fn needed_for(method: &Method, params: &Object) -> Option<Self> {
         Some(match method {
             Method::Elicit if params.says("mode", "url") => Self::URL_ELICITATION,
-            Method::Elicit => Self::FORM_ELICITATION,
+            Method::Elicit if params.says("mode", "form") || !params.has("mode") => {
+                Self::FORM_ELICITATION
+            }
             Method::Sample if params.has("tools") || params.has("toolChoice") => {
                 Self::SAMPLING | Self::SAMPLING_TOOLS
             }
@@ -129,8 +132,7 @@ impl Features {
             declared.set("sampling", group(&options));
         }
         if self.contains(Self::ROOTS) {
-            let roots = if era == Era::Legacy { r#"{"listChanged":true}"# } else { "{}" };
-            declared.set("roots", Json::literal(roots));
+            declared.set("roots", Json::EMPTY_OBJECT);
         }
         declared.edit("extensions", |extensions| {
             if self.contains(Self::TASKS) && era == Era::Modern {

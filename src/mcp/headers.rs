@@ -19,6 +19,8 @@ pub const JSON: &str = "application/json";
 pub const EVENT_STREAM: &str = "text/event-stream";
 
 const ANNOTATION: &str = "x-mcp-header";
+/// Past this, different integers are the same `f64`.
+const LARGEST_INTEGER: f64 = ((1u64 << 53) - 1) as f64;
 
 /// Whether the `Content-Type` is `expected`, whatever its parameters.
 pub fn has_content_type(headers: &HeaderMap, expected: &str) -> bool {
@@ -81,8 +83,8 @@ impl MirroredParam {
             sent.as_deref(),
             value.as_ref().and_then(text_of).as_deref(),
             |sent, body| {
-                sent == body
-                    || is_number && sent.parse::<f64>().is_ok_and(|sent| Ok(sent) == body.parse())
+                let is_same = |sent: f64| sent.abs() <= LARGEST_INTEGER && Ok(sent) == body.parse();
+                sent == body || is_number && sent.parse().is_ok_and(is_same)
             },
         )
     }

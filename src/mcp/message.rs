@@ -71,6 +71,10 @@ impl Message {
         envelope.classify(id.clone()).map_err(|error| Malformed { id, error })
     }
 
+    pub fn request_id(&self) -> Option<&Json> {
+        if let Self::Request(request) = self { Some(&request.id) } else { None }
+    }
+
     /// The members of a batch, each still to be parsed. `None` if `text` is no array.
     pub fn split_batch(text: &Bytes, limit: usize) -> Option<Result<Vec<Json>, Malformed>> {
         if !text.trim_ascii_start().starts_with(b"[") {
@@ -217,7 +221,10 @@ impl Envelope {
         if let Some(key) = ambiguous.or_else(|| self.params.as_ref()?.ambiguous_key(PARAMS_KEYS)) {
             return Err(RpcError::ambiguous(&key));
         }
-        if rest.has("params") || rest.has("result") {
+        let is_astray = |key, body: &Option<Object>| {
+            rest.get(key).is_some_and(|other| body.is_some() || !other.is_null())
+        };
+        if is_astray("params", &self.params) || is_astray("result", &self.result) {
             return invalid("params and result are objects, and occur once");
         }
         let Some(method) = rest.get("method") else {

@@ -47,6 +47,12 @@ impl Server {
         }
     }
 
+    /// Whether it has the tasks of 2025-11-25. Without them, what a tool says of tasks is void.
+    pub fn runs_tools_as_tasks(&self) -> bool {
+        let tools = || self.capabilities.object("tasks")?.object("requests")?.object("tools");
+        self.revision.era() == Era::Legacy && tools().is_some_and(|tools| tools.has("call"))
+    }
+
     pub fn offers(&self, capability: &str, option: &str) -> bool {
         self.capabilities.object(capability).is_some_and(|options| options.is_true(option))
     }

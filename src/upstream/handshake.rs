@@ -10,7 +10,7 @@ use url::Url;
 use super::connection::modern_meta;
 use super::transport::{Http, child, http_sse};
 use super::wire::{Outgoing, Wire};
-use super::{Connection, Failure, Fault, Link, Server};
+use super::{Connection, Failure, Fault, Link, Owner, Server};
 use crate::mcp::{Era, IMPLEMENTATION, Method, Notification, Object, Revision, code};
 
 /// Some legacy servers ignore a method that they do not know, so silence is an answer too.
@@ -156,9 +156,14 @@ async fn negotiate(wire: &Arc<Wire>) -> Result<Server, Failure> {
 
 /// It carries no `_meta`, which a server of both eras would take for a modern request.
 async fn initialize(wire: &Arc<Wire>, offered: Revision) -> Result<Server, Failure> {
+    let mut declared = wire.link.capabilities.to_json(Era::Legacy).as_object().unwrap_or_default();
+    // Only a connection that one session has to itself is told when roots change.
+    if matches!(wire.link.owner, Owner::Session(..)) && declared.has("roots") {
+        declared.edit("roots", |roots| roots.set("listChanged", true));
+    }
     let params = Object::default()
         .with("protocolVersion", offered.name())
-        .with("capabilities", wire.link.capabilities.to_json(Era::Legacy))
+        .with("capabilities", declared)
         .with("clientInfo", IMPLEMENTATION);
     let reply = wire.exchange(Outgoing::new(wire.next_id(), Method::Initialize, params)).await?;
     let result = reply.map_err(|error| {

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Audience, Failure, Party, SessionId};
+use crate::config::KeyDigest;
 use crate::identity::UserId;
 use crate::mcp::Reply;
 
@@ -24,8 +25,8 @@ pub struct Inbox {
     /// By ids that are the gateway's own, so a quick hash will do.
     waiting: foldhash::HashMap<u64, Waiting>,
     abandoned: HashMap<Client, Instant>,
-    /// URL elicitations whose end may still be announced, with the session that saw each.
-    elicitations: VecDeque<(String, SessionId)>,
+    /// URL elicitations whose end may still be announced: a digest of the id, and the session.
+    elicitations: VecDeque<([u8; 32], SessionId)>,
 }
 
 struct Waiting {
@@ -106,11 +107,12 @@ impl Inbox {
         if self.elicitations.len() == REMEMBERED {
             self.elicitations.pop_front();
         }
-        self.elicitations.push_back((format!("{id:.200}"), session));
+        self.elicitations.push_back((KeyDigest::of(id.as_bytes()).0, session));
     }
 
     pub fn finish_elicitation(&mut self, id: &str) -> Option<SessionId> {
-        let at = self.elicitations.iter().position(|(known, _)| known == id)?;
+        let id = KeyDigest::of(id.as_bytes()).0;
+        let at = self.elicitations.iter().position(|(known, _)| *known == id)?;
         self.elicitations.remove(at).map(|(_, session)| session)
     }
 

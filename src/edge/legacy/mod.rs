@@ -47,7 +47,8 @@ impl Edge {
         if let Message::Request(request @ Request { method: Method::Initialize, .. }) = &message {
             return Ok(self.initialize(&post, request, &keys)?.respond(post.accepts.json));
         }
-        let session = self.shared.sessions.open(&mut post.viewer, &post.headers).await?;
+        let opened = self.shared.sessions.open(&mut post.viewer, &post.headers).await;
+        let session = opened.map_err(|no| no.to(message.request_id()))?;
         let client = session.client(post.viewer, post.accepts, &post.headers);
         let Message::Request(request) = message else {
             Box::pin(self.take_note(&session, message)).await?;

@@ -164,12 +164,7 @@ async fn pump(
 ) {
     while let Step::Event(event) = flight.next().await {
         let Some(session) = session.upgrade() else { return };
-        let wants = Wants {
-            revision: session.revision,
-            progress_token: None,
-            logs: session.logs(),
-            extensions,
-        };
+        let mut wants = Wants::new(session.revision, session.logs(), extensions);
         let event = match event {
             Event::Notice(notice) if !notice.method.announces_change() => {
                 wants.fit(notice).map(Event::Notice)

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::Wire;
 use crate::mcp::{
     Era, Features, Json, Message, Method, Notification, Object, Reply, Request, RpcError, code,
-    meta,
+    compat, meta,
 };
 use crate::telemetry::Printable;
 use crate::upstream::inbox::{Cause, Inbox};
@@ -57,6 +57,11 @@ impl Wire {
     ) -> Option<(Events, Notification)> {
         match message {
             Message::Notification(notice) => return self.route(notice, origin),
+            // It may send none, and must be sent no response.
+            Message::Request(_) if self.era() == Some(Era::Modern) => {
+                let upstream = &*self.link.upstream.name;
+                tracing::info!(upstream, "skipped a request, which its revision does not allow");
+            }
             Message::Request(question) => self.relay(question, origin),
             Message::Response { id, reply } => {
                 self.inbox.lock().deliver(number(&id?)?, Ok(reply));
@@ -101,7 +106,13 @@ impl Wire {
                     (session, _) => session?,
                 };
                 let listening = &self.link.upstream.host.listening;
-                origin.cloned().or_else(|| listening.get(&session).as_deref().cloned())
+                let is_its = |origin: &&Audience| {
+                    origin.party.as_ref().is_some_and(|party| party.session == Some(session))
+                };
+                origin
+                    .filter(is_its)
+                    .cloned()
+                    .or_else(|| listening.get(&session).as_deref().cloned())
             }
             _ => origin.cloned().or_else(|| self.sole_audience(Inbox::cause_of_notice)),
         };
@@ -130,9 +141,10 @@ impl Wire {
         self.remember_elicitation(&params, &audience);
         // The client's side of the upstream's tasks and progress tokens does not exist.
         params.remove("task");
+        let mut task = None;
         params.edit("_meta", |keys| {
             keys.remove(meta::PROGRESS_TOKEN);
-            keys.remove(meta::RELATED_TASK);
+            task = keys.remove(meta::RELATED_TASK);
         });
 
         let mut questions = self.questions.lock();
@@ -145,9 +157,11 @@ impl Wire {
         }
         let host = &self.link.upstream.host;
         let (wire, key) = (self.clone(), id.clone());
-        let answered = audience.events.ask(method, params, host.bounds.input_timeout.0 + GRACE);
-        let task = host.spawn(async move {
-            let response = Message::encode_response(Some(&id), &answered.await);
+        let patience = host.bounds.input_timeout.0 + GRACE;
+        let answered = audience.events.ask(method.clone(), params, patience);
+        let relaying = host.spawn(async move {
+            let reply = answered.await.map(|answer| wire.word_answer(&method, answer, task));
+            let response = Message::encode_response(Some(&id), &reply);
             wire.questions.lock().remove(&id);
             let upstream = &wire.link.upstream;
             if !matches!(timeout(upstream.config.timeout.0, wire.send(response)).await, Ok(Ok(())))
@@ -155,7 +169,18 @@ impl Wire {
                 tracing::warn!(upstream = &*upstream.name, "a client's answer was not taken");
             }
         });
-        questions.insert(key, task.abort_handle());
+        questions.insert(key, relaying.abort_handle());
+    }
+
+    /// The answer to a task's question names that task.
+    fn word_answer(&self, method: &Method, mut answer: Object, task: Option<Json>) -> Object {
+        if let Some(revision) = self.revision.get() {
+            compat::fit_answer(method, &mut answer, *revision);
+        }
+        if let Some(task) = task {
+            answer.edit("_meta", |keys| keys.set(meta::RELATED_TASK, task));
+        }
+        answer
     }
 
     /// For a message that calls on several replicas may have caused.
@@ -171,9 +196,14 @@ impl Wire {
         params: &Object,
         origin: Option<&Audience>,
     ) -> Result<Audience, RpcError> {
-        let needed = Features::needed_for(method, params)
-            .filter(|needed| self.link.upstream.config.features().contains(*needed))
-            .ok_or_else(|| RpcError::method_not_found(method.name()))?;
+        let relayed = self.link.upstream.config.features();
+        let needed = match Features::needed_for(method, params) {
+            Some(needed) if relayed.contains(needed) => needed,
+            None if *method == Method::Elicit => {
+                return Err(RpcError::invalid_params("mode is form or url"));
+            }
+            _ => return Err(RpcError::method_not_found(method.name())),
+        };
         let audience = origin.cloned().or_else(|| self.sole_audience(Inbox::cause_of_question));
         let audience = audience.filter(|audience| audience.party.is_some()).ok_or_else(in_doubt)?;
         if !audience.features.contains(needed) {

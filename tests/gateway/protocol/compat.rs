@@ -123,3 +123,57 @@ async fn only_a_client_that_expects_it_is_sent_an_event_without_data() {
         assert_eq!(data.is_empty(), is_primed, "{revision}");
     }
 }
+
+#[tokio::test]
+async fn a_read_at_an_upstream_without_resources_finds_none() {
+    for (era, code) in [(Modern, -32602), (Legacy, -32002)] {
+        let pairing = Pairing::new(era, Modern, Http);
+        pairing.upstream.script().on("resources/read", |call| call.fail(-32601, "No such method"));
+        let (_gateway, client) = pairing.start().await;
+
+        let reply = client.rpc("resources/read", json!({"uri": "up+db://rows/1"})).send().await;
+        assert_eq!(reply.failure(), (200, code));
+        assert_eq!(reply.error()["data"]["uri"], "up+db://rows/1");
+    }
+}
+
+#[tokio::test]
+async fn audio_to_be_sampled_is_a_note_for_2024_11_05() {
+    let pairing = Pairing::new(Legacy, Legacy, Http);
+    let (gateway, _) = pairing.start().await;
+    let client = gateway.caller(Legacy).revision("2024-11-05").connect().await;
+
+    let audio = json!({"type": "audio", "mimeType": "audio/wav", "data": "AAAA"});
+    let talk = client.converse("tools/call", sampling(&audio), |_| sampled(&block("Yes"))).await;
+    assert_eq!(talk.questions[0]["params"]["messages"][0]["content"]["type"], "text");
+}
+
+#[tokio::test]
+async fn a_sampled_message_is_one_block_for_an_upstream_before_2025_11_25() {
+    let blocks = json!([block("one"), block("two")]);
+    for (revision, content) in [("2025-11-25", blocks.clone()), ("2025-06-18", block("one\ntwo"))] {
+        for era in [Modern, Legacy] {
+            let pairing = Pairing::new(era, Legacy, Http);
+            pairing.upstream.script().revision = revision;
+            let (_gateway, client) = pairing.start().await;
+
+            let talk = client
+                .converse("tools/call", sampling(&block("Count")), |_| sampled(&blocks))
+                .await;
+            assert_eq!(talk.response["result"]["answer"], sampled(&content));
+        }
+    }
+}
+
+fn sampling(content: &Value) -> Value {
+    let params = json!({"messages": [{"role": "user", "content": content}], "maxTokens": 9});
+    json!({"name": "up__ask", "arguments": {"method": "sampling/createMessage", "params": params}})
+}
+
+fn sampled(content: &Value) -> Value {
+    json!({"role": "assistant", "model": "any", "content": content})
+}
+
+fn block(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}

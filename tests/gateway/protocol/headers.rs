@@ -78,11 +78,14 @@ async fn a_parameter_header_must_match_its_argument_whatever_the_upstream_speaks
             call(json!({"region": "north"})).header("mcp-param-region", "south"),
             call(json!({})).header("mcp-param-region", "south"),
             call(json!({"dry": true})).header("mcp-param-dry", "false"),
+            call(json!({"page": {"size": (1u64 << 53) + 1}}))
+                .header("mcp-param-size", &(1u64 << 53).to_string()),
         ] {
             assert_eq!(request.send().await.failure(), (400, -32020));
         }
         assert!(pairing.upstream.received("tools/call").is_empty());
         call(json!({"dry": true})).header("mcp-param-dry", "true").send().await.result();
+        call(json!({"page": {"size": 42}})).header("mcp-param-size", "42.0").send().await.result();
     })
     .await;
 }

@@ -173,6 +173,27 @@ async fn a_malformed_message_gets_the_status_and_code_of_the_specification() {
 }
 
 #[tokio::test]
+async fn a_request_that_is_turned_away_once_read_is_answered_under_its_id() {
+    let (_upstream, gateway) = start(json!({"bounds": {"listen_streams": 1}})).await;
+    let (legacy, modern) = (gateway.client(Legacy).await, gateway.client(Modern).await);
+    let _taken = modern.listen(&[]).await;
+    let ping = || legacy.rpc_with_id(json!("mine"), "ping", json!({}));
+    let listen =
+        || modern.rpc_with_id(json!("mine"), "subscriptions/listen", json!({"notifications": {}}));
+
+    for (request, status) in [
+        (ping().without("mcp-session-id"), 400),
+        (ping().header("mcp-protocol-version", "1999-01-01"), 400),
+        (ping().header("mcp-session-id", "unknown"), 404),
+        (listen().header("accept", "application/json"), 406),
+        (listen(), 503),
+    ] {
+        let reply = request.send().await;
+        assert_eq!((reply.status, &reply.body["id"]), (status, &json!("mine")), "{}", reply.text);
+    }
+}
+
+#[tokio::test]
 async fn a_message_that_two_parsers_could_read_differently_is_refused() {
     let (upstream, gateway) = start(json!({})).await;
     for era in [Modern, Legacy] {

@@ -274,6 +274,57 @@ async fn a_session_hears_its_own_upstream_between_calls_and_tells_it_of_new_root
     assert_eq!(response.await["result"], json!({"roots": []}));
 }
 
+#[tokio::test]
+async fn only_a_connection_that_will_hear_of_new_roots_is_promised_that() {
+    for (isolation, roots) in [("session", json!({"listChanged": true})), ("shared", json!({}))] {
+        let pairing = Pairing::new(Legacy, Legacy, Http);
+        let keys = json!({"client_features": ["roots"], "isolation": isolation});
+        let (_gateway, client) = pairing.start_with(json!({"upstreams": {"up": keys}})).await;
+
+        client.say("up__echo").await;
+        assert_eq!(pairing.upstream.last("initialize").params()["capabilities"]["roots"], roots);
+    }
+}
+
+#[tokio::test]
+async fn the_end_of_a_visit_is_told_to_the_client_that_was_asked_whichever_stream_brings_it() {
+    let pairing = Pairing::new(Legacy, Legacy, Http);
+    let shared = json!({"upstreams": {"up": {"isolation": "shared"}}});
+    let (gateway, asked) = pairing.start_with(shared).await;
+    let mut stream = asked.listen(&[]).await;
+    let id = json!({"elicitationId": "long".repeat(100)});
+    let page = merged(visit(), json!({"params": id}));
+    asked.converse("tools/call", ask(&page), |_| json!({"action": "accept"})).await;
+
+    let exchange = gateway.client(Legacy).await.begin("up__manual");
+    let call = pairing.upstream.next_call().await;
+    call.notify("notifications/elicitation/complete", id.clone());
+    call.reply(text("done"));
+    assert!(exchange.finish().await.earlier.is_empty());
+    assert_eq!(stream.expect("notifications/elicitation/complete").await, id);
+}
+
+#[tokio::test]
+async fn progress_rises_across_the_rounds_of_one_call() {
+    let pairing = Pairing::new(Legacy, Modern, Http);
+    pairing.upstream.script().on("echo", |call| {
+        call.progress(0, "begun");
+        call.progress(1, "further");
+        if call.params()["requestState"].is_null() {
+            return call.reply(json!({"resultType": "input_required", "requestState": "again"}));
+        }
+        call.progress(2, "nearly");
+        call.reply(text("done"));
+    });
+    let (_gateway, client) = pairing.start().await;
+
+    let notices = client.begin("up__echo").finish().await.earlier;
+    let steps: Vec<_> =
+        notices.iter().map(|it| it["params"]["progress"].as_f64().unwrap()).collect();
+    assert!(steps.is_sorted_by(|one, next| one < next), "{steps:?}");
+    assert_eq!((steps.len(), steps[0], steps[1], steps[4]), (5, 0.0, 1.0, 2.0));
+}
+
 fn ask(question: &Value) -> Value {
     json!({"name": "up__ask", "arguments": question})
 }

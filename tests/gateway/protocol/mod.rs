@@ -1,5 +1,6 @@
 mod apps;
 mod bounds;
+mod breaches;
 mod calls;
 mod cancellation;
 mod catalog;

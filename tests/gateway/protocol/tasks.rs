@@ -138,6 +138,50 @@ async fn a_legacy_tool_that_must_run_as_a_task_is_a_plain_call_for_any_client() 
 }
 
 #[tokio::test]
+async fn an_upstream_that_declares_no_tasks_is_asked_for_none_whatever_its_tool_says() {
+    let pairing = Pairing::new(Modern, Legacy, Http);
+    offer_legacy_task(&pairing.upstream);
+    pairing.upstream.script().capabilities["tasks"] = json!({"list": {}});
+    let (_gateway, client) = pairing.start().await;
+
+    let _exchange = client.begin("up__manual");
+    assert_eq!(pairing.upstream.next_call().await.params().get("task"), None);
+}
+
+#[tokio::test]
+async fn a_legacy_task_that_is_given_up_as_it_starts_is_cancelled_as_a_task() {
+    let pairing = Pairing::new(Legacy, Legacy, Http);
+    offer_legacy_task(&pairing.upstream);
+    let (_gateway, client) = pairing.start().await;
+    let exchange = client.begin("up__manual");
+    let start = pairing.upstream.next_call().await;
+
+    client.notify("notifications/cancelled", json!({"requestId": exchange.id})).await;
+    exchange.finish().await;
+    start.reply(json!({"task": task("working")}));
+    let cancel = found("tasks/cancel", || pairing.upstream.received("tasks/cancel").pop()).await;
+    assert_eq!(cancel.params()["taskId"], OWN_ID);
+    assert!(!start.is_cancelled());
+}
+
+#[tokio::test]
+async fn the_answer_to_a_legacy_tasks_question_names_the_task() {
+    let pairing = Pairing::new(Legacy, Legacy, Http);
+    offer_legacy_task(&pairing.upstream);
+    let (_gateway, client) = pairing.start().await;
+    let mut exchange = client.begin("up__manual");
+    pairing.upstream.next_call().await.reply(json!({"task": task("working")}));
+
+    let related = json!({"_meta": {"io.modelcontextprotocol/related-task": {"taskId": OWN_ID}}});
+    let waiting = pairing.upstream.next_call().await;
+    let response = waiting.ask(merged(form("Who?"), json!({"params": related})));
+    let question = exchange.next().await;
+    assert!(!question.to_string().contains(OWN_ID), "{question}");
+    client.answer(&question, filled("alice")).await;
+    assert_eq!(response.await["result"], merged(filled("alice"), related));
+}
+
+#[tokio::test]
 async fn an_extension_that_the_gateway_cannot_carry_is_declared_to_neither_side() {
     let pairing = Pairing::new(Modern, Modern, Http);
     let unknown = json!({"extensions": {"example.com/unknown": {}}});
@@ -148,6 +192,14 @@ async fn an_extension_that_the_gateway_cannot_carry_is_declared_to_neither_side(
     assert!(!client.greeting().await.to_string().contains("example.com/unknown"));
     client.say("up__echo").await;
     assert!(!pairing.upstream.last("tools/call").text.contains("example.com/unknown"));
+}
+
+/// Makes `manual` a tool of 2025-11-25 that must be a task, and leaves its result to the test too.
+fn offer_legacy_task(upstream: &Upstream) {
+    let mut script = upstream.script();
+    script.capabilities["tasks"] = json!({"cancel": {}, "requests": {"tools": {"call": {}}}});
+    script.tools = vec![merged(tool("manual"), json!({"execution": {"taskSupport": "required"}}))];
+    script.hold("tasks/result");
 }
 
 fn knowing_tasks(gateway: &Gateway) -> Client {
