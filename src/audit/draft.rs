@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use crate::mcp::write_string;
+
 /// A record's own fields, each after a comma. The chain adds what goes before and after them.
 pub struct Draft(Vec<u8>);
 
@@ -16,7 +18,7 @@ impl Draft {
 
     #[inline(always)]
     pub fn text(&mut self, key: &str, text: &str) {
-        write_text(self.value(key), text);
+        write_string(self.value(key), text);
     }
 
     #[inline(always)]
@@ -93,14 +95,4 @@ pub fn harmless(json: Vec<u8>) -> Vec<u8> {
 pub(super) fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
     let digit = |half: u8| b"0123456789abcdef"[usize::from(half)];
     out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
-}
-
-fn write_text(out: &mut Vec<u8>, text: &str) {
-    let needs_escape = |byte| (byte < b' ') | (byte == b'"') | (byte == b'\\');
-    if text.bytes().fold(false, |found, byte| found | needs_escape(byte)) {
-        return serde_json::to_writer(out, text).expect("memory can be written to");
-    }
-    out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
-    out.push(b'"');
 }

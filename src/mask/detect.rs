@@ -8,8 +8,8 @@ use regex::Regex;
 
 use super::pattern::matches;
 
-/// No detector matches less, as in `://:x@`.
-const SHORTEST: usize = 6;
+/// No detector matches less without a `:` or `=`, as in `eyJ12345678..`. Most keys are shorter.
+const SHORTEST_TOKEN: usize = 13;
 
 /// The name that stands in for a match, and its pattern. The one group is the secret.
 const DETECTORS: &[(&str, &str)] = &[
@@ -81,7 +81,8 @@ pub fn text(text: &str) -> Cow<'_, str> {
 /// runs through.
 pub(super) fn start_of(text: &str, length: usize) -> Cow<'_, str> {
     let length = text.floor_char_boundary(length);
-    if text.len() < SHORTEST || !SECRETS.is_match(text) {
+    let is_too_short = text.len() < SHORTEST_TOKEN && !text.bytes().any(|it| b":=".contains(&it));
+    if is_too_short || !SECRETS.is_match(text) {
         return text[..length].into();
     }
     let (mut masked, mut done) = (String::new(), 0);
@@ -161,6 +162,13 @@ mod tests {
             ("authorization: basic YTpiYw==", "authorization: basic [masked:credential]"),
         ] {
             assert_eq!(text(sample), expected);
+        }
+    }
+
+    #[test]
+    fn the_shortest_secrets_are_found() {
+        for sample in ["eyJ12345678..", "://:x@", "secret=x", "apikey: x"] {
+            assert!(text(sample).contains("[masked:"), "{sample}");
         }
     }
 

@@ -175,6 +175,7 @@ impl Object {
         Ok(object)
     }
 
+    #[inline]
     pub(super) fn scan_member(
         &mut self,
         scanner: &mut Scanner,
@@ -224,12 +225,12 @@ impl Object {
 
     /// Replaces the member where it stands, or adds it. No duplicate of it remains.
     pub fn set(&mut self, key: &'static str, value: impl Into<Json>) {
-        let at = self.members.iter().position(|(name, _)| name == key.as_bytes());
-        if at.is_some() {
-            self.remove(key);
-        }
-        let member = (Bytes::from_static(key.as_bytes()), value.into());
-        self.members.insert(at.unwrap_or(self.members.len()), member);
+        let is_it = |(name, _): &(Bytes, Json)| name == key.as_bytes();
+        let Some(at) = self.members.iter().position(is_it) else {
+            return self.members.push((Bytes::from_static(key.as_bytes()), value.into()));
+        };
+        self.members[at].1 = value.into();
+        self.members.extract_if(at + 1.., |member| is_it(member)).for_each(drop);
     }
 
     #[must_use]
@@ -247,6 +248,11 @@ impl Object {
     pub fn remove(&mut self, key: &str) -> Option<Json> {
         let removed = self.members.extract_if(.., |(name, _)| name == key.as_bytes());
         removed.reduce(|first, _| first).map(|(_, value)| value).filter(|value| !value.is_null())
+    }
+
+    /// Takes out every member that has one of these keys.
+    pub fn remove_all(&mut self, keys: &[&str]) {
+        self.members.retain(|(name, _)| keys.iter().all(|key| name != key.as_bytes()));
     }
 
     /// Changes the object under `key`, which is made if absent and dropped if left empty.
@@ -314,7 +320,7 @@ impl Object {
                 ..=16 => self.members[..*index].iter().any(|(earlier, _)| earlier == *key),
                 _ => !seen.insert(*key),
             };
-            repeated || known.iter().any(|name| *key != name.as_bytes() && folds_to(key, name))
+            repeated || is_another_spelling(key, known)
         })?;
         Some(String::from_utf8_lossy(key).into_owned())
     }
@@ -344,8 +350,14 @@ impl Object {
     }
 }
 
-pub(super) fn write_string(out: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(out, text).expect("a string can always be written to memory");
+pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    let needs_escape = |byte| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    if text.bytes().fold(false, |found, byte| found | needs_escape(byte)) {
+        return serde_json::to_writer(out, text).expect("memory can be written to");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 fn plain_key(key: Bytes) -> Bytes {
@@ -367,13 +379,19 @@ fn unescape(text: &[u8]) -> Option<Cow<'_, str>> {
     serde_json::from_slice(&[b"\"", text, b"\""].concat()).ok().map(Cow::Owned)
 }
 
-/// Unicode case folding against an ASCII name; it takes `ſ` for `s` and the Kelvin sign for `k`.
-fn folds_to(key: &[u8], name: &str) -> bool {
-    if key.len() <= name.len() || key.is_ascii() {
-        return key.eq_ignore_ascii_case(name.as_bytes());
+/// Unicode case folding against ASCII names; it takes `ſ` for `s` and the Kelvin sign for `k`.
+fn is_another_spelling(key: &[u8], known: &[&str]) -> bool {
+    let folds_to_one = |folded: &[u8]| {
+        let mut names = known.iter().map(|name| name.as_bytes());
+        names.any(|name| {
+            name.len() == folded.len() && name != key && name.eq_ignore_ascii_case(folded)
+        })
+    };
+    if key.is_ascii() {
+        return folds_to_one(key);
     }
     let folded = String::from_utf8_lossy(key).replace('\u{17f}', "s").replace('\u{212a}', "k");
-    folded.eq_ignore_ascii_case(name)
+    folds_to_one(folded.as_bytes())
 }
 
 #[cfg(test)]

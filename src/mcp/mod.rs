@@ -17,7 +17,7 @@ pub mod uri;
 
 pub use error::{RpcError, code};
 pub use features::{Capabilities, Features};
-pub use json::{Json, Object};
+pub use json::{Json, Object, write_string};
 pub use level::LogLevel;
 pub use message::{Malformed, Message, Notification, Pieces, Reply, Request};
 pub use method::{Kind, Method};
@@ -47,7 +47,7 @@ pub mod meta {
     ];
 
     pub fn remove_request_keys(keys: &mut super::Object) {
-        REQUEST_KEYS.iter().for_each(|key| drop(keys.remove(key)));
+        keys.remove_all(REQUEST_KEYS);
     }
 }
 

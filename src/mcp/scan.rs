@@ -118,6 +118,7 @@ impl<'a> Scanner<'a> {
         loop {
             let block = self.at;
             let mut marks = specials(&self.text[block..]);
+            let has_escapes = marks != 0;
             while marks != 0 {
                 let place = marks.trailing_zeros();
                 let at = block + place as usize;
@@ -139,7 +140,23 @@ impl<'a> Scanner<'a> {
                 marks &= !(0b11 << place);
             }
             self.at = self.at.max(block + BLOCK);
+            if has_escapes {
+                self.skip_ordinary_text();
+            }
         }
+    }
+
+    /// Source code and prose have an escape every few words, and to stop at each would take longer
+    /// than all else that the gateway does with them.
+    fn skip_ordinary_text(&mut self) {
+        let start = self.at;
+        if self.text.get(start) == Some(&b'"') {
+            return;
+        }
+        while self.text[self.at..].first_chunk().is_some_and(is_ordinary) {
+            self.at += BLOCK;
+        }
+        self.at += usize::from(self.at > start && self.text[self.at - 1] == b'\\');
     }
 
     fn number(&mut self) -> Scan {
@@ -207,11 +224,30 @@ fn specials(text: &[u8]) -> u64 {
     };
     block.as_chunks().0.iter().rfold(0, |marks, lane| {
         let lane = u8x16::from_array(*lane);
-        let is_control = lane.min(u8x16::splat(0x1f)).simd_eq(lane);
         let is_special =
-            is_control | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
+            is_control(lane) | lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
         marks << 16 | u64::from(is_special.to_bitmask())
     })
+}
+
+/// Whether a block holds no control character, each of its backslashes starts one of `\"`, `\n`,
+/// `\r` and `\t`, and no other quote follows any of its bytes. No backslash is then itself escaped.
+#[inline(always)]
+fn is_ordinary(text: &[u8; BLOCK + 1]) -> bool {
+    let lanes = text.as_chunks().0.iter().zip(text[1..].as_chunks().0);
+    let odd = lanes.fold(u8x16::splat(0), |odd, (lane, next)| {
+        let (lane, next) = (u8x16::from_array(*lane), u8x16::from_array(*next));
+        let next_is = |byte| next.simd_eq(u8x16::splat(byte));
+        let is_backslash = lane.simd_eq(u8x16::splat(b'\\'));
+        let is_common = next_is(b'n') | next_is(b'r') | next_is(b't');
+        odd | is_control(lane) | ((is_backslash & !is_common) ^ next_is(b'"'))
+    });
+    odd.to_bitmask() == 0
+}
+
+#[inline(always)]
+fn is_control(lane: u8x16) -> u8x16 {
+    lane.min(u8x16::splat(0x1f)).simd_eq(lane)
 }
 
 #[cfg(test)]
@@ -295,6 +331,25 @@ mod tests {
             let text = format!("\"{}{piece}{}\"", "z".repeat(before), "z".repeat(after));
             let theirs = serde_json::from_str::<String>(&text).is_ok();
             assert_eq!(Json::parse(text.clone().into()).is_ok(), theirs, "{text}");
+        }
+    }
+
+    #[test]
+    fn anything_may_lie_anywhere_in_text_that_is_full_of_escapes() {
+        let pieces = [r"\\", r#"\\\""#, r"\u00e9", r"\/", "", r"\", r"\x", r#"\\""#, "\"", "\n"];
+        for filler in [r#"a\"b"#, r"\n", r"line\r\n\t"] {
+            for (shift, count) in (0..filler.len()).flat_map(|n| (0..130).map(move |m| (n, m))) {
+                for piece in pieces {
+                    let (before, after) = (filler.repeat(count), filler.repeat(70));
+                    let text = format!("\"{}{before}{piece}{after}\"", "z".repeat(shift));
+                    let theirs = serde_json::from_str::<String>(&text).is_ok();
+                    assert_eq!(Json::parse(text.clone().into()).is_ok(), theirs, "{text}");
+                }
+                let first = format!("\"{}{}\"", "z".repeat(shift), filler.repeat(count));
+                let array = format!("[{first},\"{}\"]", filler.repeat(70));
+                let elements = Json::parse(array.into()).unwrap().as_array().unwrap();
+                assert_eq!(elements[0].to_string(), first);
+            }
         }
     }
 

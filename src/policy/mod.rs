@@ -11,7 +11,7 @@ mod plan;
 mod schema;
 mod selector;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,7 +41,7 @@ pub struct Policy {
     mode: Mode,
     rules: Vec<Arc<Rule>>,
     /// Every user, group, scope and client that a rule's `who` names.
-    named: HashSet<String>,
+    named: foldhash::HashSet<String>,
     /// The parts of `user` that conditions read: a field, and for `claims` perhaps one claim.
     read: BTreeSet<Vec<String>>,
     kinds: Cache<CallerKind, Arc<[Arc<Rule>]>>,
