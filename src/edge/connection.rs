@@ -13,6 +13,7 @@ use http::{HeaderValue, Version};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -25,7 +26,8 @@ use super::response::{Answer, Response};
 use super::{Edge, Request};
 use crate::config::Current;
 use crate::identity::ClientCertificate;
-use crate::net::Acceptor;
+use crate::net::{Acceptor, Socket};
+use crate::upstream::pin_in_place;
 
 /// For a later request's headers, and so for an idle connection. Load balancers keep theirs for a
 /// minute, and must be the ones to close.
@@ -46,7 +48,7 @@ pub struct Connection {
 /// Each of these returns `None` for a connection that ended early or badly.
 impl Connection {
     pub async fn serve_plain(self, stream: std::net::TcpStream) -> Option<()> {
-        self.serve(adopt(stream)?).await
+        self.serve(Socket(adopt(stream)?)).await
     }
 
     pub async fn serve_tls(
@@ -71,11 +73,7 @@ impl Connection {
     ) -> Option<()> {
         let Self { edge, peer, deadline, is_surplus, closing } = self;
         let mut builder = auto::Builder::new(TokioExecutor::new());
-        builder
-            .http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_PATIENCE)
-            .max_buf_size(256 << 10);
+        builder.http1().header_read_timeout(None).max_buf_size(256 << 10);
         builder
             .http2()
             .timer(TokioTimer::new())
@@ -85,16 +83,13 @@ impl Connection {
         let shared = Arc::downgrade(&activity);
         let service = service_fn(move |request| {
             // hyper keeps the room for this future as long as the connection, and it is large.
-            Box::pin(answer(
-                edge.get().filter(|_| !is_surplus),
-                request,
-                peer.clone(),
-                shared.upgrade(),
-            ))
+            let (edge, peer, activity) = (edge.get(), peer.clone(), shared.upgrade());
+            pin_in_place(|| answer(edge.filter(|_| !is_surplus), request, peer, activity))
         });
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
 
-        // hyper sets no limit on the wait for a first byte, or on an idle HTTP/2 connection.
+        // One timer for the whole connection: hyper would set one for each request, and has none for
+        // the wait for a first byte, or for an idle HTTP/2 connection.
         let mut look = pin!(sleep_until(deadline));
         let (mut closing, mut is_closing) = (pin!(closing.cancelled()), false);
         let mut stalled = pin!(activity.stalled.notified());
@@ -111,15 +106,14 @@ impl Connection {
                     look.as_mut().reset(Instant::now() + LAST_CALL);
                 }
                 () = &mut look => {
-                    let is_in_use = activity.is_recent.swap(false, Ordering::Relaxed) || Arc::strong_count(&activity) > 1;
-                    if !is_in_use {
+                    let Some(next) = activity.kept_until() else {
                         connection.as_mut().graceful_shutdown();
                         return timeout(LAST_CALL, connection).await.ok()?.ok();
-                    }
+                    };
                     if is_closing {
                         connection.as_mut().graceful_shutdown();
                     }
-                    look.as_mut().reset(Instant::now() + IDLE_PATIENCE);
+                    look.as_mut().reset(next);
                 }
             }
         }
@@ -141,7 +135,7 @@ impl Connection {
 #[derive(Default)]
 struct Activity {
     has_spoken: AtomicBool,
-    is_recent: AtomicBool,
+    last_answer: Mutex<Option<Instant>>,
     stalled: Notify,
 }
 
@@ -156,7 +150,7 @@ async fn answer(
         Some((edge, activity)) => {
             activity.has_spoken.store(true, Ordering::Relaxed);
             let response = edge.serve(request, peer).await;
-            activity.is_recent.store(true, Ordering::Relaxed);
+            activity.note_an_answer();
             let patience = edge.gateway.host.bounds.read_timeout.0;
             (response.map(|body| activity.follow(body, patience)), edge.is_draining())
         }
@@ -170,6 +164,17 @@ async fn answer(
 }
 
 impl Activity {
+    fn note_an_answer(&self) {
+        *self.last_answer.lock() = Some(Instant::now());
+    }
+
+    /// `None` if the connection has been idle for too long.
+    fn kept_until(self: &Arc<Self>) -> Option<Instant> {
+        let now = Instant::now();
+        let last_use = if Arc::strong_count(self) > 1 { now } else { (*self.last_answer.lock())? };
+        Some(last_use + IDLE_PATIENCE).filter(|end| now < *end)
+    }
+
     /// A large answer counts against everyone's budget, so its client must keep taking it.
     fn follow(self: Arc<Self>, body: Body, patience: Duration) -> Body {
         match body {
@@ -178,7 +183,7 @@ impl Activity {
                 tokio::spawn(async move {
                     while let Ok(change) = timeout(patience, taken.changed()).await {
                         if change.is_err() {
-                            return;
+                            return self.note_an_answer();
                         }
                     }
                     self.stalled.notify_one();
@@ -186,7 +191,7 @@ impl Activity {
                 Body::Large { rest, progress }
             }
             Body::Events { frames, silence } => {
-                let frames = frames.inspect(move |_| self.is_recent.store(true, Ordering::Relaxed));
+                let frames = frames.inspect(move |_| self.note_an_answer());
                 Body::Events { frames: frames.boxed(), silence }
             }
             small => small,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Client, Gateway, Outcome};
 use crate::catalog::{List, Viewer};
 use crate::mcp::{Era, Features, Json, Kind, Object, RpcError};
+use crate::net::expect_to_send_often;
 use crate::store::Purpose;
 use crate::telemetry::METRICS;
 
@@ -62,6 +63,7 @@ impl Gateway {
             .map_or(count, |size| count.min(start.saturating_add(size.get())));
         let page = &list.entries[start..end];
         let entries = if page.len() == count {
+            expect_to_send_often(list.json.bytes());
             list.json.clone()
         } else {
             Json::array(&page.iter().map(|it| self.catalog.served(it, era)).collect::<Vec<_>>())

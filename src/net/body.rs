@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http_body::Body;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use tower::BoxError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
@@ -12,17 +12,22 @@ pub enum BodyError {
     #[error("there is no room for the body")]
     NoRoom,
     #[error(transparent)]
-    Broken(#[from] hyper::Error),
+    Broken(#[from] BoxError),
 }
 
+/// A body as it is received.
+pub trait Chunks: Body<Data = Bytes, Error: Into<BoxError>> + Unpin {}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Chunks for B {}
+
 /// A body that arrives in one piece is not copied.
-pub async fn read_body(body: &mut Incoming, limit: usize) -> Result<Bytes, BodyError> {
+pub async fn read_body(body: &mut impl Chunks, limit: usize) -> Result<Bytes, BodyError> {
     read_body_while(body, limit, |_| true).await
 }
 
 /// `has_room` is asked each time that the body grows.
 pub async fn read_body_while(
-    body: &mut Incoming,
+    body: &mut impl Chunks,
     limit: usize,
     mut has_room: impl FnMut(usize) -> bool,
 ) -> Result<Bytes, BodyError> {
@@ -54,10 +59,10 @@ pub async fn read_body_while(
     if has_room(whole.len()) { Ok(whole) } else { Err(BodyError::NoRoom) }
 }
 
-pub async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, hyper::Error> {
+pub async fn next_chunk(body: &mut impl Chunks) -> Result<Option<Bytes>, BodyError> {
     while !body.is_end_stream() {
         let Some(frame) = body.frame().await else { break };
-        if let Ok(chunk) = frame?.into_data() {
+        if let Ok(chunk) = frame.map_err(Into::into)?.into_data() {
             return Ok(Some(chunk));
         }
     }

@@ -25,7 +25,7 @@ use crate::config::UpstreamTls;
 
 /// Node and uvicorn close an idle connection after 5 s. A call sent just then might or might not
 /// have run, so the client lets go first.
-const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+pub(super) const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();

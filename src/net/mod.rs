@@ -5,10 +5,14 @@ mod basic;
 mod body;
 mod client;
 mod client_certificate;
+mod direct;
 mod expiry;
 mod fence;
 pub mod oauth;
+mod origin;
+mod pages;
 mod proxy;
+mod socket;
 
 pub use acceptor::Acceptor;
 pub use basic::basic_authorization;
@@ -16,5 +20,8 @@ pub use body::{BodyError, next_chunk, read_body, read_body_while};
 pub use client::{Client, describe};
 pub use expiry::expiry_of;
 pub use fence::Fence;
+pub use origin::{OriginClient, ResponseBody, SendError, read_response};
+pub use pages::expect_to_send_often;
+pub use socket::Socket;
 
 pub use crate::config::is_loopback;

@@ -52,6 +52,10 @@ impl Dialer {
         }
     }
 
+    pub fn without_a_proxy_for(self, uri: &Uri) -> Option<HttpConnector> {
+        self.proxy_for(uri).is_none().then_some(self.tcp)
+    }
+
     fn proxy_for(&self, uri: &Uri) -> Option<Intercept> {
         if is_loopback(uri.host()?) { None } else { self.proxies.intercept(uri) }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -51,7 +52,8 @@ impl<T: Send + 'static> Flight<T> {
         F: Future<Output = T> + Send + 'static,
     {
         let events = Events::default();
-        Self::reading(events.clone(), start(events))
+        let reader = Reader(events.clone());
+        Self { reader, call: pin_in_place(|| start(events)), end: None, is_in_background: false }
     }
 
     /// For events that have been handed out already. They have no other reader.
@@ -94,6 +96,13 @@ impl<T: Send + 'static> Flight<T> {
         }
         self
     }
+}
+
+/// `Box::pin` builds a future on the stack and copies it, with all the room that it has not used yet.
+/// That of a call is kilobytes.
+#[inline(always)]
+pub fn pin_in_place<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
 }
 
 /// The sending side of a [`Flight`].

@@ -34,7 +34,7 @@ pub use call::{Audience, Call, Logs, Owner, Party, SessionId};
 pub use connection::{Connection, Server};
 pub use credential::Asserter;
 pub use failure::{Failure, Fault};
-pub use flight::{Event, Events, Flight, Question, Step};
+pub use flight::{Event, Events, Flight, Question, Step, pin_in_place};
 pub use host::Host;
 pub use link::{Lease, Link};
 pub use pool::Pool;
@@ -42,7 +42,7 @@ pub use topics::{Subscription, Topic};
 
 use crate::config::{Config, Isolation, Prefix, UpstreamConfig};
 use crate::mcp::Era;
-use crate::net::Client;
+use crate::net::OriginClient;
 use crate::telemetry::{METRICS, UpstreamSeries};
 
 pub struct Upstream {
@@ -69,7 +69,7 @@ pub struct Upstream {
 
 struct Endpoint {
     url: url::Url,
-    client: Client,
+    client: OriginClient,
     credential: Option<credential::Credential>,
     /// For the authorization server of `user_oauth`.
     authority: Option<Box<account::Clients>>,
@@ -81,10 +81,13 @@ impl Upstream {
         let (config, has_users) = (&whole.upstreams[name], whole.auth.is_on());
         let endpoint = config.url.as_deref().map(|url| {
             let credential = credential::Credential::new(config, url, &host.asserter)?;
-            let authority =
-                config.auth.user_oauth.as_ref().map(|oauth| account::Clients::new(oauth, url));
+            let authority = config
+                .auth
+                .user_oauth
+                .as_ref()
+                .map(|oauth| account::Clients::new(oauth, url, &config.tls));
             let (client, authority) =
-                (Client::new(&config.tls)?, authority.transpose()?.map(Box::new));
+                (OriginClient::new(url, &config.tls)?, authority.transpose()?.map(Box::new));
             anyhow::Ok(Endpoint { url: url.clone(), client, credential, authority })
         });
         Ok(Arc::new(Self {

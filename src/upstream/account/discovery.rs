@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use url::{Position, Url};
 
 use super::challenge::{Challenge, add_scopes};
-use crate::config::{HttpUrl, Network, UserOAuthConfig, is_loopback, is_protected};
+use crate::config::{HttpUrl, Network, UpstreamTls, UserOAuthConfig, is_loopback, is_protected};
 use crate::net::oauth::lists;
 use crate::net::{Client, Fence};
 use crate::upstream::transport::request;
@@ -35,24 +35,31 @@ pub struct Protected<'a> {
     pub upstream: &'a Upstream,
     pub config: &'a UserOAuthConfig,
     endpoint: &'a Endpoint,
+    clients: &'a Clients,
 }
 
 /// For an upstream's authorization server.
 pub struct Clients {
+    /// For the upstream's own origin.
+    own: Client,
     free: Client,
     fenced: Client,
 }
 
 impl Clients {
     /// An upstream on the gateway's own machine may have its server there too.
-    pub fn new(config: &UserOAuthConfig, upstream: &Url) -> anyhow::Result<Self> {
+    pub fn new(
+        config: &UserOAuthConfig,
+        upstream: &Url,
+        own: &UpstreamTls,
+    ) -> anyhow::Result<Self> {
         let mut networks = config.allow_networks.to_vec();
         if upstream.host_str().is_some_and(is_loopback) {
             let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
             networks.extend(loopback.map(|address| Network(address.into())));
         }
         let fenced = Client::within(Some(Fence::allowing(&networks)), &config.tls)?;
-        Ok(Self { free: Client::new(&config.tls)?, fenced })
+        Ok(Self { own: Client::new(own)?, free: Client::new(&config.tls)?, fenced })
     }
 }
 
@@ -60,17 +67,20 @@ impl<'a> Protected<'a> {
     pub fn of(upstream: &'a Upstream) -> anyhow::Result<Self> {
         let parts = upstream.config.auth.user_oauth.as_deref().zip(upstream.endpoint.as_ref());
         let (config, endpoint) = parts.context("it takes no OAuth accounts")?;
-        Ok(Self { upstream, config, endpoint })
+        let clients = endpoint.authority.as_deref().context("it takes no OAuth accounts")?;
+        Ok(Self { upstream, config, endpoint, clients })
     }
 
     /// An origin that the operator did not write is reached only through the fence.
     pub fn client_for(&self, url: &str) -> &'a Client {
         let is_at = |known: &Url| Url::parse(url).is_ok_and(|url| url.origin() == known.origin());
         let mut written = self.config.issuer.iter().map(|it| &it.url).chain(&self.config.token_url);
-        match self.endpoint.authority.as_deref().filter(|_| !is_at(&self.endpoint.url)) {
-            None => &self.endpoint.client,
-            Some(clients) if written.any(|known| is_at(known)) => &clients.free,
-            Some(clients) => &clients.fenced,
+        if is_at(&self.endpoint.url) {
+            &self.clients.own
+        } else if written.any(|known| is_at(known)) {
+            &self.clients.free
+        } else {
+            &self.clients.fenced
         }
     }
 

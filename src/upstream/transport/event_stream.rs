@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use hyper::body::Incoming;
 use tokio::time::timeout;
 
-use super::request::{broken, read, too_large};
+use super::request::{read, too_large, unreadable};
 use crate::mcp::sse::{Decoder, Event};
-use crate::net::next_chunk;
+use crate::net::{ResponseBody, next_chunk};
 use crate::upstream::{Failure, Upstream};
 
 /// How long a stream may stay open after its reply before its connection is given up.
@@ -17,19 +16,19 @@ const DRAIN: Duration = Duration::from_secs(1);
 
 pub struct EventStream<'a> {
     upstream: &'a Upstream,
-    body: Incoming,
+    body: ResponseBody,
     pub decoder: Decoder,
     has_started: bool,
 }
 
 impl<'a> EventStream<'a> {
-    pub fn new(upstream: &'a Upstream, body: Incoming) -> Self {
+    pub fn new(upstream: &'a Upstream, body: ResponseBody) -> Self {
         let decoder = Decoder::new(upstream.host.bounds.message_size.0);
         Self { upstream, body, decoder, has_started: false }
     }
 
     /// Goes on in another response.
-    pub fn resume(&mut self, body: Incoming) {
+    pub fn resume(&mut self, body: ResponseBody) {
         self.body = body;
         self.decoder.restart();
     }
@@ -39,7 +38,9 @@ impl<'a> EventStream<'a> {
             if let Some(event) = self.decoder.next_event().map_err(|_| too_large(self.upstream))? {
                 return Ok(Some(event));
             }
-            let chunk = next_chunk(&mut self.body).await.map_err(|error| broken(&error))?;
+            let chunk = next_chunk(&mut self.body)
+                .await
+                .map_err(|error| unreadable(self.upstream, error))?;
             let Some(chunk) = chunk else { return Ok(None) };
             let start = chunk.trim_ascii_start().first();
             // Some servers label a plain JSON body as a stream.

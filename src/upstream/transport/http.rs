@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, Uri};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -14,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::event_stream::EventStream;
 use super::request::{self, HttpRequest};
 use crate::mcp::{Era, Message, Method, Reply, Revision, RpcError, code, headers};
+use crate::net::ResponseBody;
 use crate::upstream::inbox::Delivery;
 use crate::upstream::wire::{Outgoing, Transport, Wire, number};
 use crate::upstream::{Backoff, Failure, Fault, Link, Upstream};
@@ -132,7 +132,7 @@ impl Http {
         &self,
         wire: &Wire,
         last_id: Option<Bytes>,
-    ) -> Result<Incoming, Failure> {
+    ) -> Result<ResponseBody, Failure> {
         let mut request = self.request(wire, http::Method::GET, Bytes::new());
         if let Some(id) = last_id.and_then(|id| HeaderValue::from_maybe_shared(id).ok()) {
             request.headers_mut().insert(headers::LAST_EVENT_ID, id);
@@ -151,7 +151,7 @@ impl Http {
     async fn rejection(
         &self,
         wire: &Wire,
-        mut response: Response<Incoming>,
+        mut response: Response<ResponseBody>,
     ) -> Result<RpcError, Failure> {
         let upstream: &Upstream = &wire.link.upstream;
         let body = request::read(upstream, response.body_mut()).await.unwrap_or_default();

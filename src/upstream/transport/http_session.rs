@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
-use hyper::body::Incoming;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -14,6 +13,7 @@ use super::event_stream::EventStream;
 use super::http::{Http, SHORTEST_PAUSE, is_passing};
 use super::request;
 use crate::mcp::Revision;
+use crate::net::ResponseBody;
 use crate::upstream::roaming::stream::{self, Want};
 use crate::upstream::wire::{COURTESY, Transport, Wire};
 use crate::upstream::{Backoff, Failure, Fault, Link};
@@ -75,7 +75,7 @@ impl Http {
     async fn hold(
         &self,
         wire: &Arc<Wire>,
-        body: Incoming,
+        body: ResponseBody,
         opened: impl FnOnce(),
     ) -> (Option<Bytes>, Option<Duration>) {
         let _end = self.held_stream.lock().insert(CancellationToken::new()).clone().drop_guard();

@@ -6,23 +6,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
-use http_body_util::Full;
-use hyper::body::Incoming;
 
 use crate::mcp::headers::{EVENT_STREAM, JSON};
-use crate::net::{BodyError, describe, read_body};
+use crate::net::{BodyError, ResponseBody, SendError, describe, read_response};
 use crate::upstream::credential::{self, Credential};
 use crate::upstream::{Endpoint, Failure, Fault, Link, Party, Upstream};
 
 const AGENT: &str = concat!("tollhouse/", env!("CARGO_PKG_VERSION"));
 
-pub type HttpRequest = Request<Full<Bytes>>;
+pub type HttpRequest = Request<Bytes>;
 
 /// It starts with the configured headers, and none of a client's.
 pub fn build(upstream: &Upstream, method: Method, uri: &Uri, body: Bytes) -> HttpRequest {
-    let mut request = Request::new(Full::new(body));
+    let mut request = Request::new(body);
     let headers = request.headers_mut();
-    headers.reserve(10);
+    headers.reserve(6 + upstream.config.headers.len());
     headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
     if method == Method::POST {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
@@ -48,7 +46,7 @@ pub async fn send(
     link: &Link,
     party: Option<&Party>,
     mut request: HttpRequest,
-) -> Result<Response<Incoming>, Failure> {
+) -> Result<Response<ResponseBody>, Failure> {
     let upstream = &link.upstream;
     let endpoint = upstream.endpoint.as_ref().expect("only an upstream with a URL is sent HTTP");
     let owner = (party.is_none() && upstream.is_personal).then(|| link.party()).flatten();
@@ -71,7 +69,7 @@ async fn send_with_token(
     credential: &Credential,
     party: Option<&Party>,
     mut request: HttpRequest,
-) -> Result<Response<Incoming>, Failure> {
+) -> Result<Response<ResponseBody>, Failure> {
     let (caller, is_message) =
         (party.map(|party| &*party.caller), request.method() == Method::POST);
     let mut presented = credential.present(upstream, request.headers_mut(), caller).await?;
@@ -92,22 +90,25 @@ async fn send_with_token(
 async fn transmit(
     endpoint: &Endpoint,
     request: HttpRequest,
-) -> Result<Response<Incoming>, Failure> {
-    endpoint.client.send(request).await.map_err(|error| {
-        let failure = if error.is_connect() {
-            Failure::unavailable("it cannot be reached")
-        } else {
-            Failure::unknown("the connection broke")
-        };
-        failure.because(describe(&error))
+) -> Result<Response<ResponseBody>, Failure> {
+    endpoint.client.send(request).await.map_err(|error| match error {
+        SendError::Unreachable(cause) => {
+            Failure::unavailable("it cannot be reached").because(describe(&*cause))
+        }
+        SendError::Broken(cause) => broken(&*cause),
     })
 }
 
-pub async fn read(upstream: &Upstream, body: &mut Incoming) -> Result<Bytes, Failure> {
-    read_body(body, upstream.host.bounds.message_size.0).await.map_err(|error| match error {
+pub async fn read(upstream: &Upstream, body: &mut ResponseBody) -> Result<Bytes, Failure> {
+    let read = read_response(body, upstream.host.bounds.message_size.0).await;
+    read.map_err(|error| unreadable(upstream, error))
+}
+
+pub fn unreadable(upstream: &Upstream, error: BodyError) -> Failure {
+    match error {
         BodyError::TooLarge | BodyError::NoRoom => too_large(upstream),
-        BodyError::Broken(error) => broken(&error),
-    })
+        BodyError::Broken(cause) => broken(&*cause),
+    }
 }
 
 pub fn too_large(upstream: &Upstream) -> Failure {
@@ -115,12 +116,12 @@ pub fn too_large(upstream: &Upstream) -> Failure {
     Failure::unknown(format!("its reply is larger than {limit} (bounds.message_size)"))
 }
 
-pub fn broken(error: &hyper::Error) -> Failure {
+fn broken(error: &(dyn std::error::Error + 'static)) -> Failure {
     Failure::unknown("the connection broke").because(describe(error))
 }
 
 /// The failure behind a status other than 2xx.
-pub fn refusal(response: &Response<Incoming>, body: &[u8]) -> Failure {
+pub fn refusal(response: &Response<ResponseBody>, body: &[u8]) -> Failure {
     let status = response.status();
     // A proxy also answers 503 when the server behind it fails in mid-call.
     let is_shedding =

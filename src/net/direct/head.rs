@@ -1,0 +1,111 @@
+//! The heads of requests and responses (RFC 9112), with no I/O.
+
+use std::io;
+use std::mem::MaybeUninit;
+
+use bytes::{Bytes, BytesMut};
+use http::header::{CONNECTION, CONTENT_LENGTH, DATE, HOST, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use httparse::{ParserConfig, Status};
+
+use super::framing::{Framing, LONGEST_HEAD, malformed};
+
+const MOST_HEADERS: usize = 100;
+
+/// The types of `http` hold no line break, so nothing here can end a line early.
+pub fn write(request: &Request<Bytes>, out: &mut BytesMut) {
+    let (method, uri, headers) = (request.method(), request.uri(), request.headers());
+    let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| out.extend_from_slice(part));
+    let target = uri.path_and_query().map_or("/", |target| target.as_str());
+    put(&[method.as_str().as_bytes(), b" ", target.as_bytes(), b" HTTP/1.1\r\n"]);
+    if !headers.contains_key(HOST) {
+        let authority = uri.authority().map_or("", |authority| authority.as_str()).as_bytes();
+        let host = authority.rsplit(|byte| *byte == b'@').next().unwrap_or_default();
+        put(&[b"host: ", host, b"\r\n"]);
+    }
+    for (name, value) in headers {
+        if name != CONTENT_LENGTH && name != TRANSFER_ENCODING {
+            put(&[name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
+        }
+    }
+    if method == Method::POST || !request.body().is_empty() {
+        let mut length = itoa::Buffer::new();
+        put(&[b"content-length: ", length.format(request.body().len()).as_bytes(), b"\r\n"]);
+    }
+    put(&[b"\r\n"]);
+}
+
+/// Takes the head of the final response off `received`, if all of it is there.
+pub fn take(received: &mut BytesMut) -> io::Result<Option<Response<Framing>>> {
+    while !received.is_empty() {
+        let mut room = [const { MaybeUninit::uninit() }; MOST_HEADERS];
+        let mut parsed = httparse::Response::new(&mut []);
+        let status = ParserConfig::default()
+            .parse_response_with_uninit_headers(&mut parsed, received, &mut room)
+            .map_err(|error| malformed(&error.to_string()))?;
+        let length = match status {
+            Status::Complete(length) if length <= LONGEST_HEAD => length,
+            Status::Partial if received.len() <= LONGEST_HEAD => return Ok(None),
+            _ => return Err(malformed("the head is too long")),
+        };
+        let response = read(&parsed)?;
+        bytes::Buf::advance(received, length);
+        if !response.status().is_informational() {
+            return Ok(Some(response));
+        }
+    }
+    Ok(None)
+}
+
+/// The headers that frame the body are left out, and so is `Date`.
+fn read(parsed: &httparse::Response) -> io::Result<Response<Framing>> {
+    let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok());
+    let status = status.filter(|status| *status != StatusCode::SWITCHING_PROTOCOLS);
+    let status = status.ok_or_else(|| malformed("invalid status"))?;
+    let is_old = parsed.version == Some(0);
+    let (mut headers, mut length) = (HeaderMap::new(), None);
+    let (mut is_chunked, mut closes, mut stays) = (false, false, !is_old);
+    for httparse::Header { name, value } in &*parsed.headers {
+        let is = |header: HeaderName| name.eq_ignore_ascii_case(header.as_str());
+        let items = value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+        if is(CONTENT_LENGTH) {
+            for item in items {
+                let said = digits(item).filter(|said| length.is_none_or(|other| other == *said));
+                length = Some(said.ok_or_else(|| malformed("invalid Content-Length"))?);
+            }
+        } else if is(TRANSFER_ENCODING) {
+            // No other coding has been offered, and HTTP/1.0 has none (section 6.1).
+            if is_old || !value.eq_ignore_ascii_case(b"chunked") {
+                return Err(malformed("invalid Transfer-Encoding"));
+            }
+            is_chunked = true;
+        } else if is(CONNECTION) {
+            for item in items {
+                closes |= item.eq_ignore_ascii_case(b"close");
+                stays |= item.eq_ignore_ascii_case(b"keep-alive");
+            }
+        } else if !is(DATE) {
+            let header = HeaderName::try_from(*name).ok().zip(HeaderValue::try_from(*value).ok());
+            let (name, value) = header.ok_or_else(|| malformed("invalid header"))?;
+            headers.append(name, value);
+        }
+    }
+
+    // Section 6.3. After a response that can be read in two ways, nothing more is read.
+    let is_reusable = stays && !closes;
+    let framing = match (status, is_chunked, length) {
+        (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, ..) => {
+            Framing::sized(0, is_reusable && !is_chunked && length.unwrap_or(0) == 0)
+        }
+        (_, true, _) => Framing::chunked(is_reusable && length.is_none()),
+        (_, false, Some(length)) => Framing::sized(length, is_reusable),
+        (_, false, None) => Framing::until_closed(),
+    };
+    let mut response = Response::new(framing);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    Ok(response)
+}
+
+fn digits(text: &[u8]) -> Option<u64> {
+    str::from_utf8(text).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
+}

@@ -1,0 +1,58 @@
+//! The client of one upstream, all of whose requests go to one origin.
+
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use tower::BoxError;
+use url::Url;
+
+use super::direct::{self, Direct};
+use super::proxy::Dialer;
+use super::{BodyError, Client, read_body};
+use crate::config::UpstreamTls;
+
+pub enum OriginClient {
+    Direct(Box<Direct>),
+    /// For TLS, and with it HTTP/2, and through a proxy.
+    General(Box<Client>),
+}
+
+pub type ResponseBody = Either<direct::Body, Incoming>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    /// Nothing of the request was sent.
+    #[error(transparent)]
+    Unreachable(BoxError),
+    #[error(transparent)]
+    Broken(BoxError),
+}
+
+impl OriginClient {
+    pub fn new(url: &Url, tls: &UpstreamTls) -> anyhow::Result<Self> {
+        let uri = Uri::try_from(url.as_str()).ok().filter(|_| url.scheme() == "http");
+        Ok(match uri.and_then(|uri| Dialer::from_environment(None).without_a_proxy_for(&uri)) {
+            Some(tcp) => Self::Direct(Box::new(Direct::new(tcp))),
+            None => Self::General(Box::new(Client::new(tls)?)),
+        })
+    }
+
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<ResponseBody>, SendError> {
+        match self {
+            Self::Direct(direct) => Ok(direct.send(request).await?.map(Either::Left)),
+            Self::General(client) => match client.send(request.map(Full::new)).await {
+                Ok(response) => Ok(response.map(Either::Right)),
+                Err(error) if error.is_connect() => Err(SendError::Unreachable(error.into())),
+                Err(error) => Err(SendError::Broken(error.into())),
+            },
+        }
+    }
+}
+
+pub async fn read_response(body: &mut ResponseBody, limit: usize) -> Result<Bytes, BodyError> {
+    if let Either::Left(direct) = body {
+        direct.gather();
+    }
+    read_body(body, limit).await
+}
