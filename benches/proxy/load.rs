@@ -63,6 +63,10 @@ impl<'a> Load<'a> {
         let traffic = Traffic { users, messages, least_bytes: ask.least_bytes(), sent: 0.into() };
         let mut load = Self { proxy, lanes, traffic };
         load.run_while(|traffic| traffic.sent.get() < traffic.period()).await?;
+        if setup.is_mostly_quiet {
+            load.traffic.users.truncate(Setup::WHOLE_PATH.users);
+            load.traffic.messages.truncate(Setup::WHOLE_PATH.tools_called);
+        }
         Ok(load)
     }
 

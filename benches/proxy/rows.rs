@@ -98,14 +98,16 @@ fn running() -> Vec<Row> {
 fn growth() -> Vec<Row> {
     let row = |name, setup| Row::new(name, Measure::Growth, setup).within(Limit::Times(1.1));
     let (upstreams, tools_called, rules, users, streams) = (100, 10_000, 1000, 100_000, 50_000);
+    let everything = Setup { upstreams, tools_called, rules, users, streams, ..WHOLE };
     vec![
         row("growth: 100 upstreams, 10,000 tools", Setup { upstreams, tools_called, ..WHOLE }),
         row("growth: 1,000 rules", Setup { rules, ..WHOLE }),
         row("growth: 100,000 users", Setup { users, ..WHOLE }),
         row("growth: open streams", Setup { streams, ..WHOLE }),
+        row("growth: everything", everything),
         row(
-            "growth: everything",
-            Setup { upstreams, tools_called, rules, users, streams, ..WHOLE },
+            "growth: everything, under the plain load",
+            Setup { is_mostly_quiet: true, ..everything },
         ),
     ]
 }

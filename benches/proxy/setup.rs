@@ -18,6 +18,8 @@ pub struct Setup {
     /// Calls go to this many different tools in turn, from each user in turn.
     pub tools_called: usize,
     pub users: usize,
+    /// Once all of those have been served, only as many go on as in [`Self::WHOLE_PATH`].
+    pub is_mostly_quiet: bool,
     pub rules: usize,
     /// Idle client streams to hold open meanwhile, as far as the limit on open files allows.
     pub streams: usize,
@@ -66,6 +68,7 @@ impl Setup {
         upstreams: 1,
         tools_called: 1,
         users: 32,
+        is_mostly_quiet: false,
         rules: TEAMS,
         streams: 0,
     };

@@ -12,8 +12,7 @@ const PINNED_KINDS: [Kind; 2] = [Kind::Tool, Kind::Prompt];
 
 impl Catalog {
     pub(super) async fn review(&self, shelf: &Arc<Shelf>) {
-        let mut rules = self.snapshot.load().pinned.clone();
-        rules.ledgers = self.pins.known();
+        let rules = self.snapshot.load().pinned.clone().with(self.pins.known());
         let upstream = &*shelf.upstream.name;
         if rules.mode == PinMode::Off || rules.has_seen(upstream, shelf.pinnable()) {
             return;
@@ -41,10 +40,10 @@ impl Catalog {
     pub fn take_pins(&self) {
         self.changes.send_if_modified(|()| {
             let (ledgers, snapshot) = (self.pins.known(), self.snapshot.load());
-            let is_new = !Arc::ptr_eq(&ledgers, &snapshot.pinned.ledgers);
+            let is_new = !Arc::ptr_eq(&ledgers, snapshot.pinned.ledgers());
             if is_new {
                 let mut snapshot = Snapshot::clone(&snapshot);
-                snapshot.pinned.ledgers = ledgers;
+                snapshot.pinned = snapshot.pinned.with(ledgers);
                 snapshot.edition += 1;
                 self.snapshot.store(Arc::new(snapshot));
             }

@@ -108,7 +108,7 @@ impl Office {
                 list.changes
                     .extend(changes.map(|(it, change)| PinChange::new(&pinned, &name, it, change)));
                 list.upstreams.push(PinnedUpstream {
-                    pinned_at: pinned.ledgers.get(&name).map(|it| Time(it.begun).to_string()),
+                    pinned_at: pinned.ledgers().get(&name).map(|it| Time(it.begun).to_string()),
                     pins: pinned.approved(&name).len(),
                     waiting: pinned.waiting(&name),
                     name,
@@ -122,7 +122,7 @@ impl Office {
     pub async fn export_pins(&self) -> Result<ExportedPins, Rejection> {
         let pinned = self.pinned().await?;
         let mut names = self.upstream_names(&pinned);
-        names.retain(|name| pinned.ledgers.contains_key(name) || pinned.file_names(name));
+        names.retain(|name| pinned.ledgers().contains_key(name) || pinned.file_names(name));
         let upstreams =
             names.into_iter().map(|name| (name.clone(), pinned.approved(&name))).collect();
         Ok(ExportedPins { version: ExportedPins::VERSION, upstreams })
@@ -192,7 +192,7 @@ impl Office {
     /// A command knows of discovered upstreams only by their pins.
     fn upstream_names(&self, pinned: &Pinned) -> BTreeSet<String> {
         let known =
-            pinned.ledgers.keys().filter(|name| self.config.possible_upstream(name).is_some());
+            pinned.ledgers().keys().filter(|name| self.config.possible_upstream(name).is_some());
         known.chain(self.config.upstreams.keys()).cloned().collect()
     }
 
@@ -210,7 +210,7 @@ impl Office {
 impl PinChange {
     fn new(pinned: &Pinned, upstream: &str, listed: Listed, change: &Change) -> Self {
         let parse = |text: &Option<String>| Json::parse(text.clone()?.into()).ok();
-        let pin = pinned.ledgers[upstream].pin(listed.sort, listed.name);
+        let pin = pinned.ledgers()[upstream].pin(listed.sort, listed.name);
         let old = pin.and_then(|pin| parse(&pin.definition));
         let had_one = pin.is_some_and(|pin| !pin.approved.is_empty())
             || pinned.in_file(upstream, listed).is_some();

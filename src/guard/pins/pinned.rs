@@ -12,12 +12,26 @@ pub type Ledgers = HashMap<String, Arc<Ledger>>;
 pub struct Pinned {
     pub mode: PinMode,
     file: PinFile,
-    pub ledgers: Arc<Ledgers>,
+    ledgers: Arc<Ledgers>,
+    /// Without any, a call under `alert` need not look up its pin.
+    has_denials: bool,
 }
 
 impl Pinned {
     pub fn new(config: &GuardConfig, ledgers: Arc<Ledgers>) -> Self {
-        Self { mode: config.pins, file: config.approved_pins.clone().unwrap_or_default(), ledgers }
+        let file = config.approved_pins.clone().unwrap_or_default();
+        Self { mode: config.pins, file, ledgers: Arc::default(), has_denials: false }.with(ledgers)
+    }
+
+    #[must_use]
+    pub fn with(self, ledgers: Arc<Ledgers>) -> Self {
+        let pins = ledgers.values().flat_map(|ledger| ledger.iter());
+        let has_denials = pins.flat_map(|(.., pin)| &pin.changes).any(|change| change.is_denied);
+        Self { ledgers, has_denials, ..self }
+    }
+
+    pub fn ledgers(&self) -> &Arc<Ledgers> {
+        &self.ledgers
     }
 
     /// Whether this version is to be hidden and refused. What was denied is so under `alert` too.
@@ -25,6 +39,7 @@ impl Pinned {
         let pin = || self.ledgers.get(upstream)?.pin(listed.sort, listed.name);
         let is_doubted = match self.mode {
             PinMode::Off => false,
+            PinMode::Alert if !self.has_denials => false,
             PinMode::Alert => {
                 pin().and_then(|pin| pin.change(listed.hash)).is_some_and(|it| it.is_denied)
             }
