@@ -4,30 +4,33 @@
 //! kept in a file in memory, whose pages the kernel sends as they lie. A text is known by its
 //! address, so nothing between the catalog and the socket needs to know of this.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep};
 
 /// Less than this is copied.
 const SMALLEST: usize = 64 << 10;
 const MOST_TEXTS: usize = 16;
 const MOST_BYTES: usize = 16 << 20;
-/// Only a text that has been unused for this long gives way, so that many cannot thrash.
-const UNUSED: Duration = Duration::from_mins(1);
+/// A text never gives way to another, so that many cannot thrash. It goes when unused for this long.
+const UNUSED: Duration = Duration::from_secs(30);
 
 static KEPT: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
 
 struct Kept {
     /// While it is held, nothing else can come to lie at its address.
     text: Bytes,
-    file: Arc<File>,
+    /// Written when the text is first sent without TLS. `None` if the system has no such files.
+    file: OnceCell<Option<Arc<File>>>,
     last_used: Instant,
 }
 
@@ -38,7 +41,7 @@ pub struct Pages {
     length: usize,
 }
 
-/// If there is no room, or the system has no such files, the text is sent like any other.
+/// If there is no room, the text is sent like any other.
 pub fn expect_to_send_often(text: &Bytes) {
     if text.len() < SMALLEST {
         return;
@@ -48,14 +51,12 @@ pub fn expect_to_send_often(text: &Bytes) {
         same.last_used = now;
         return;
     }
-    kept.retain(|kept| now < kept.last_used + UNUSED);
     let bytes = kept.iter().map(|kept| kept.text.len()).sum::<usize>() + text.len();
-    if kept.len() < MOST_TEXTS
-        && bytes <= MOST_BYTES
-        && let Ok(mut file) = system::file_in_memory()
-        && file.write_all(text).is_ok()
-    {
-        kept.push(Kept { text: text.clone(), file: Arc::new(file), last_used: now });
+    if kept.len() < MOST_TEXTS && bytes <= MOST_BYTES {
+        if kept.is_empty() {
+            tokio::spawn(forget_the_unused());
+        }
+        kept.push(Kept { text: text.clone(), file: OnceCell::new(), last_used: now });
     }
 }
 
@@ -65,14 +66,32 @@ pub fn find(part: &[u8]) -> Option<Pages> {
     }
     KEPT.lock().iter().find_map(|kept| {
         let offset = kept.offset_of(part)? as u64;
-        Some(Pages { file: kept.file.clone(), offset, length: part.len() })
+        let file = kept.file.get_or_init(|| kept.write().ok().map(Arc::new));
+        Some(Pages { file: file.clone()?, offset, length: part.len() })
     })
+}
+
+/// Ends when nothing is kept.
+async fn forget_the_unused() {
+    loop {
+        sleep(UNUSED).await;
+        let mut kept = KEPT.lock();
+        kept.retain(|kept| kept.last_used.elapsed() < UNUSED);
+        if kept.is_empty() {
+            return;
+        }
+    }
 }
 
 impl Kept {
     fn offset_of(&self, part: &[u8]) -> Option<usize> {
         let offset = part.as_ptr().addr().checked_sub(self.text.as_ptr().addr())?;
         (offset + part.len() <= self.text.len()).then_some(offset)
+    }
+
+    fn write(&self) -> io::Result<File> {
+        let mut file = system::file_in_memory()?;
+        file.write_all(&self.text).map(|()| file)
     }
 }
 
@@ -125,7 +144,7 @@ mod tests {
     use crate::net::Socket;
 
     #[tokio::test]
-    async fn a_kept_text_arrives_whole_among_other_parts() {
+    async fn a_kept_text_arrives_whole_among_other_parts_and_is_forgotten_when_unused() {
         let text: Bytes = (0..3_000_000_u32).map(|number| (number % 251) as u8).collect();
         expect_to_send_often(&text);
         let (part, twin) = (text.slice(7..2_900_000), text.to_vec());
@@ -140,5 +159,9 @@ mod tests {
         let mut received = Vec::new();
         tokio::join!(write, reader.read_to_end(&mut received)).1.unwrap();
         assert!(received == [b"head", &*part, b"tail"].concat());
+
+        tokio::time::pause();
+        sleep(3 * UNUSED).await;
+        assert!(find(&part).is_none());
     }
 }

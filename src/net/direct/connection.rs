@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body::{Frame, SizeHint};
 use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
@@ -49,8 +49,8 @@ impl Connection {
         Self { stream, unsent_head, unsent_body, has_write_failed: false, received, read_size: 0 }
     }
 
-    /// Whether it is still open, and has sent nothing that could pass for the next response. This
-    /// takes a system call only if something has happened on it.
+    /// Whether it was still open, and had sent nothing unasked, when the runtime last looked.
+    /// Against what comes later still, a reply must bear the id of its call.
     pub fn is_silent(&self) -> bool {
         self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
@@ -66,22 +66,25 @@ impl Connection {
     }
 
     pub async fn head(&mut self) -> io::Result<Response<Framing>> {
-        poll_fn(|cx| {
-            loop {
-                if let Some(head) = head::take(&mut self.received)? {
-                    return Poll::Ready(Ok(head));
-                }
-                if !ready!(self.poll_receive(cx))? {
-                    return Poll::Ready(Err(cut_off()));
-                }
+        let head = loop {
+            if let Some(head) = head::take(&mut self.received)? {
+                break head;
             }
-        })
-        .await
+            if !poll_fn(|cx| self.poll_receive(cx)).await? {
+                return Err(cut_off());
+            }
+        };
+        // A server may accept a message before it has read all of it.
+        let has_no_reply = head.status() != StatusCode::OK || head.body().has_ended();
+        if head.status().is_success() && has_no_reply && !poll_fn(|cx| self.poll_send(cx)).await {
+            return Err(cut_off());
+        }
+        Ok(head)
     }
 
     /// Says whether there was more.
     fn poll_receive(&mut self, cx: &mut Context) -> Poll<io::Result<bool>> {
-        self.send_some(cx);
+        _ = self.poll_send(cx);
         if self.received.capacity() - self.received.len() < self.read_size / 2 {
             self.received.reserve(self.read_size);
         }
@@ -92,15 +95,16 @@ impl Connection {
         Poll::Ready(Ok(count > 0))
     }
 
-    fn send_some(&mut self, cx: &mut Context) {
+    /// Says whether all of the request went out.
+    fn poll_send(&mut self, cx: &mut Context) -> Poll<bool> {
         let mut unsent = (&mut self.unsent_head).chain(&mut self.unsent_body);
         while unsent.has_remaining() && !self.has_write_failed {
-            match Pin::new(&mut self.stream).poll_write(cx, unsent.chunk()) {
-                Poll::Ready(Ok(count @ 1..)) => unsent.advance(count),
-                Poll::Ready(_) => self.has_write_failed = true,
-                Poll::Pending => return,
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, unsent.chunk())) {
+                Ok(count @ 1..) => unsent.advance(count),
+                _ => self.has_write_failed = true,
             }
         }
+        Poll::Ready(!self.has_write_failed)
     }
 
     /// Whether the exchange has left nothing behind in either direction.

@@ -5,13 +5,16 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 use httparse::Status;
 
-/// Also the longest line that starts a chunk, and the longest trailer.
-pub const LONGEST_HEAD: usize = 256 << 10;
+/// What may lie between two bytes of a body, or after its last: a chunk's size and extensions, or
+/// all trailers.
+const LONGEST_GAP: usize = 16 << 10;
 
 #[derive(Debug)]
 pub struct Framing {
     next: Next,
     keeps_connection: bool,
+    /// The bytes that have been taken since the last of the body itself.
+    gap: usize,
 }
 
 pub enum Piece {
@@ -35,15 +38,15 @@ const NOTHING: Next = Next::Bytes(0);
 
 impl Framing {
     pub fn sized(length: u64, keeps_connection: bool) -> Self {
-        Self { next: Next::Bytes(length), keeps_connection }
+        Self { next: Next::Bytes(length), keeps_connection, gap: 0 }
     }
 
     pub fn chunked(keeps_connection: bool) -> Self {
-        Self { next: Next::ChunkSize, keeps_connection }
+        Self { next: Next::ChunkSize, keeps_connection, gap: 0 }
     }
 
     pub fn until_closed() -> Self {
-        Self { next: Next::BytesUntilClosed, keeps_connection: false }
+        Self { next: Next::BytesUntilClosed, keeps_connection: false, gap: 0 }
     }
 
     pub fn keeps_connection(&self) -> bool {
@@ -81,13 +84,16 @@ impl Framing {
                     (data, if left == 0 { Next::ChunkEnd } else { Next::ChunkBytes(left) })
                 }
                 Next::ChunkSize | Next::ChunkEnd | Next::Trailer => {
-                    let Some(length) = line_length(received)? else { return Ok(Piece::Incomplete) };
+                    let Some(length) = line_length(received, LONGEST_GAP - self.gap)? else {
+                        return Ok(Piece::Incomplete);
+                    };
                     self.next = self.after_line(&received[..length])?;
                     received.advance(length);
+                    self.gap += length;
                     continue;
                 }
             };
-            self.next = next;
+            (self.next, self.gap) = (next, 0);
             return Ok(if data.is_empty() {
                 Piece::Incomplete
             } else {
@@ -118,9 +124,11 @@ pub fn malformed(why: &str) -> io::Error {
 }
 
 /// With its line break.
-fn line_length(received: &[u8]) -> io::Result<Option<usize>> {
-    match memchr::memchr(b'\n', &received[..received.len().min(LONGEST_HEAD)]) {
-        None if received.len() >= LONGEST_HEAD => Err(malformed("a line is too long")),
+fn line_length(received: &[u8], most: usize) -> io::Result<Option<usize>> {
+    match memchr::memchr(b'\n', &received[..received.len().min(most)]) {
+        None if received.len() >= most => {
+            Err(malformed("chunk extensions or trailers are too long"))
+        }
         end => Ok(end.map(|end| end + 1)),
     }
 }

@@ -8,8 +8,9 @@ use http::header::{CONNECTION, CONTENT_LENGTH, DATE, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use httparse::{ParserConfig, Status};
 
-use super::framing::{Framing, LONGEST_HEAD, malformed};
+use super::framing::{Framing, malformed};
 
+pub const LONGEST_HEAD: usize = 256 << 10;
 const MOST_HEADERS: usize = 100;
 
 /// The types of `http` hold no line break, so nothing here can end a line early.
@@ -74,11 +75,13 @@ fn read(parsed: &httparse::Response) -> io::Result<Response<Framing>> {
                 length = Some(said.ok_or_else(|| malformed("invalid Content-Length"))?);
             }
         } else if is(TRANSFER_ENCODING) {
-            // No other coding has been offered, and HTTP/1.0 has none (section 6.1).
-            if is_old || !value.eq_ignore_ascii_case(b"chunked") {
-                return Err(malformed("invalid Transfer-Encoding"));
+            // No coding has been offered, and HTTP/1.0 has no chunks (section 6.1).
+            for coding in items.filter(|coding| !coding.eq_ignore_ascii_case(b"identity")) {
+                if is_old || !coding.eq_ignore_ascii_case(b"chunked") {
+                    return Err(malformed("invalid Transfer-Encoding"));
+                }
+                is_chunked = true;
             }
-            is_chunked = true;
         } else if is(CONNECTION) {
             for item in items {
                 closes |= item.eq_ignore_ascii_case(b"close");

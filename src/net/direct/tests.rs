@@ -5,7 +5,8 @@ use http_body_util::BodyExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::framing::{LONGEST_HEAD, Piece};
+use super::framing::Piece;
+use super::head::LONGEST_HEAD;
 use super::*;
 
 const HELLO: &str = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello";
@@ -46,6 +47,7 @@ fn a_body_is_the_same_however_it_is_framed_and_split() {
             true,
         ),
         ("HTTP/1.1 200\ncontent-length: 5, 5\nCONTENT-LENGTH:5\n\nhello", "hello", true),
+        (&(CHUNKED.replace("chunked", "identity, Chunked") + chunks), "hello", true),
         ("HTTP/1.1 204 No Content\r\n\r\n", "", true),
         ("HTTP/1.1 204 No Content\r\nContent-Length: 5\r\n\r\nhello", "", false),
         ("HTTP/1.1 200 OK\r\n\r\nhello", "hello", false),
@@ -80,7 +82,8 @@ fn a_response_that_is_cut_off_or_in_doubt_is_an_error() {
         &format!("{CHUNKED}\r\n\r\n"),
         &format!("{CHUNKED}5\nhello\r\n0\r\n\r\n"),
         &format!("{CHUNKED}10000000000000000\r\n\r\n"),
-        &format!("{CHUNKED}0;{endless}\r\n\r\n"),
+        &format!("{CHUNKED}0;{endless:.20000}\r\n\r\n"),
+        &format!("{CHUNKED}0\r\n{}\r\n", "a:b\r\n".repeat(4000)),
     ] {
         for step in [1 + response.len() / 100, response.len()] {
             assert_eq!(read(response, step), None, "{response:.200}");
@@ -150,7 +153,7 @@ async fn a_connection_carries_the_next_request_and_closes_when_idle() {
 }
 
 #[tokio::test]
-async fn what_a_server_sends_unasked_is_never_the_next_response() {
+async fn a_connection_that_has_closed_or_spoken_unasked_is_not_used_again() {
     let (server, stray) = (Server::start().await, HELLO.replace("hello", "stray"));
     let _with_more = server.greet(&format!("{HELLO}{stray}")).await;
     let mut idle = server.greet(HELLO).await;
@@ -193,4 +196,17 @@ async fn a_large_request_goes_on_after_an_early_head_and_a_large_body_is_gathere
         body.frame().await.unwrap().unwrap().into_data().unwrap()
     };
     assert_eq!(tokio::join!(ask, serve).0.len(), SIZE);
+}
+
+#[tokio::test]
+async fn a_message_that_is_accepted_early_is_still_sent_whole() {
+    const SIZE: usize = 20 << 20;
+    let server = Server::start().await;
+    let accept = async {
+        let mut stream = server.listener.accept().await.unwrap().0;
+        stream.write_all(b"HTTP/1.1 202 \r\nContent-Length: 0\r\n\r\n").await.unwrap();
+        stream.read_exact(&mut vec![0; SIZE]).await.unwrap();
+        stream
+    };
+    assert_eq!(tokio::join!(server.post(vec![b' '; SIZE]), accept).0.status(), 202);
 }

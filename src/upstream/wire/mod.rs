@@ -79,8 +79,8 @@ impl Wire {
             closed: link.closed.child_token(),
             errands: TaskTracker::new(),
             why_closed: OnceLock::new(),
-            // Replicas that share a session must not share an id.
-            next_id: AtomicU64::new(link.cluster().map_or(1, |_| fastrand::u64(1..1 << 30))),
+            // Neither replicas that share a session nor wires that share a socket may share an id.
+            next_id: AtomicU64::new(fastrand::u64(1..1 << 30)),
             inbox: Mutex::default(),
             questions: Mutex::default(),
         })
