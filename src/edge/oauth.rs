@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::future::Either;
 use http::{HeaderMap, StatusCode};
 use tokio::time::timeout;
 
@@ -42,18 +41,16 @@ impl Edge {
     }
 
     /// A request for an upstream. Where accounts are in use, its user may be asked to connect one.
-    pub(super) fn call<'a>(
-        &'a self,
-        client: &'a Client,
+    pub(super) async fn call(
+        &self,
+        client: &Client,
         call: Call,
-        mirror: Option<&'a HeaderMap>,
-        events: &'a Events,
-    ) -> impl Future<Output = Outcome> {
+        mirror: Option<&HeaderMap>,
+        events: &Events,
+    ) -> Outcome {
         match self.oauth.as_ref().filter(|server| server.has_accounts()) {
-            Some(server) => {
-                Either::Left(Box::pin(server.call_or_invite(client, call, mirror, events)))
-            }
-            None => Either::Right(self.gateway.call(client, call, mirror, events)),
+            Some(server) => Box::pin(server.call_or_invite(client, call, mirror, events)).await,
+            None => self.gateway.call(client, call, mirror, events).await,
         }
     }
 
