@@ -33,6 +33,10 @@ pub fn json(text: &[u8], limit: usize, out: &mut Vec<u8>) -> Altered {
             break;
         }
     }
+    // A lone number has no part that could be kept.
+    if out.len() == start {
+        out.extend_from_slice(format!("\"{CUT}\"").as_bytes());
+    }
     altered
 }
 

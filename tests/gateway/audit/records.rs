@@ -221,3 +221,14 @@ async fn the_log_is_on_unless_it_is_turned_off() {
         assert_eq!(gateway.folder.path().join("state/audit").exists(), is_kept);
     }
 }
+
+#[tokio::test]
+async fn arguments_that_are_one_long_number_leave_a_record_that_verifies() {
+    let (_upstream, gateway, client) = start(json!({"max_arguments": 256})).await;
+    let call = client.tool("up__echo", json!("NUMBER"));
+    assert_eq!(call.replace(r#""NUMBER""#, &"1".repeat(300)).send().await.failure().1, -32602);
+
+    let call = recorded(&gateway, 1, "type", "call").await.remove(0);
+    assert_has(&call, json!({"arguments": "[cut]", "arguments_kept": "cut"}));
+    assert_verifies(&gateway).await;
+}
