@@ -9,6 +9,7 @@ use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
 use super::link::{Head, Link, is_chain_name};
+use super::record::later_version;
 use super::segment::Segment;
 use super::{Checkpoint, PublicKey};
 use crate::store::random;
@@ -34,6 +35,14 @@ pub struct Claim {
     pub notes: Vec<(&'static str, Value)>,
 }
 
+enum Ending {
+    Sound(Head),
+    /// Its last line, whole or torn, is of a later format.
+    Newer,
+    /// Its last whole line is no record of it.
+    Damaged,
+}
+
 impl Folder {
     /// Takes the first chain of this family that no process holds, or else a new one.
     pub fn claim(dir: &Path, family: &str, keys: &[PublicKey]) -> io::Result<Claim> {
@@ -57,11 +66,21 @@ impl Folder {
             };
             let Some(lock) = lock else { continue };
             let mut folder = Self { path, lock, current: None, size: 0 };
-            if let Some((head, first)) = folder.resume(&name, keys, &mut notes)? {
-                return Ok(Claim { folder, head, first, notes });
+            match folder.ending(&name)? {
+                Ending::Sound(head) => {
+                    let first = folder.resume(&name, keys, &mut notes)?;
+                    return Ok(Claim { folder, head, first, notes });
+                }
+                Ending::Newer => tracing::warn!(
+                    "the audit chain {name} is from a newer Tollhouse, and is left as it is"
+                ),
+                Ending::Damaged => {
+                    tracing::warn!(
+                        "the audit chain {name} does not end in a record, and is left as it is"
+                    );
+                    notes.push(("chain_damaged", json!({"chain": name})));
+                }
             }
-            tracing::warn!("the audit chain {name} does not end in a record, and is left as it is");
-            notes.push(("chain_damaged", json!({"chain": name})));
         }
     }
 
@@ -120,22 +139,38 @@ impl Folder {
         self.current.as_ref().map_or(Ok(()), |(_, file)| file.sync_data())
     }
 
-    /// Finds the chain's end and its oldest record. `None` if the last whole line is no record.
+    /// Looks, and changes nothing.
+    fn ending(&self, name: &str) -> io::Result<Ending> {
+        for segment in self.segments()?.into_iter().rev() {
+            let file = File::open(&segment.path)?;
+            let length = file.metadata()?.len();
+            let end = line_start(&file, length)?;
+            let last = line_before(&file, end)?;
+            let torn = read(&file, end, length.min(end + QUOTED))?;
+            if later_version(&last).or(later_version(&torn)).is_some() {
+                return Ok(Ending::Newer);
+            }
+            if end > 0 {
+                let head = Link::parse(&last).map(|link| link.head);
+                return Ok(head
+                    .filter(|it| it.chain == name)
+                    .map_or(Ending::Damaged, Ending::Sound));
+            }
+        }
+        Ok(Ending::Sound(Head::empty(name)))
+    }
+
+    /// Removes what a crash left after the last whole line, and returns the oldest record.
     fn resume(
         &mut self,
         name: &str,
         keys: &[PublicKey],
         notes: &mut Vec<(&'static str, Value)>,
-    ) -> io::Result<Option<(Head, u64)>> {
+    ) -> io::Result<u64> {
         for segment in self.segments()?.into_iter().rev() {
             let file = private().read(true).append(true).open(&segment.path)?;
             let length = file.metadata()?.len();
             let end = line_start(&file, length)?;
-            let last = line_before(&file, end)?;
-            let head = Link::parse(&last).map(|link| link.head).filter(|head| head.chain == name);
-            if head.is_none() && end > 0 {
-                return Ok(None);
-            }
             if end < length {
                 let text = read(&file, end, length.min(end + QUOTED))?;
                 let text = String::from_utf8_lossy(&text);
@@ -144,17 +179,17 @@ impl Folder {
                     .push(("torn_line_removed", json!({"torn_bytes": length - end, "text": text})));
                 file.set_len(end)?;
             }
-            let Some(head) = head else {
+            if end == 0 {
                 fs::remove_file(&segment.path)?;
                 continue;
-            };
+            }
             let first = first_kept(&file, end, |checkpoint| {
                 checkpoint.chain == name && checkpoint.is_signed_by(keys)
             })?;
             (self.current, self.size) = (Some((segment, file)), end);
-            return Ok(Some((head, first)));
+            return Ok(first);
         }
-        Ok(Some((Head::empty(name), 1)))
+        Ok(1)
     }
 }
 

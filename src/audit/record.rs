@@ -126,6 +126,9 @@ pub enum Kept {
 
 impl Record {
     pub fn parse(line: &[u8]) -> anyhow::Result<Self> {
+        if let Some(version) = later_version(line) {
+            anyhow::bail!("its version, {version}, needs a newer Tollhouse");
+        }
         let record: Self = serde_json::from_slice(line)?;
         anyhow::ensure!(record.v != 0, "it has no version");
         anyhow::ensure!(record.v == VERSION, "its version, {}, needs a newer Tollhouse", record.v);
@@ -156,6 +159,12 @@ impl Kept {
             Self::None => "none",
         }
     }
+}
+
+/// The version that a line starts with, if this release does not know it yet.
+pub fn later_version(line: &[u8]) -> Option<u32> {
+    let digits = line.strip_prefix(br#"{"v":"#)?.split(|byte| !byte.is_ascii_digit()).next()?;
+    str::from_utf8(digits).ok()?.parse().ok().filter(|version| *version > VERSION)
 }
 
 /// Of one width, so that the order of the texts is the order of the times.

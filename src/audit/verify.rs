@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::link::{Head, Link};
+use super::record::later_version;
 use super::{Checkpoint, Line, PublicKey};
 use crate::store::RegisteredChain;
 use crate::telemetry::Printable;
@@ -120,7 +121,11 @@ impl Verifier {
             // A write that was cut short leaves no whole JSON.
             if !line.is_torn || serde_json::from_slice::<serde::de::IgnoredAny>(&line.text).is_ok()
             {
-                return self.report.fault(None, Some(line), "not a record: edited or inserted");
+                let message = match later_version(&line.text) {
+                    Some(version) => &format!("its version, {version}, needs a newer Tollhouse"),
+                    None => "not a record: edited or inserted",
+                };
+                return self.report.fault(None, Some(line), message);
             }
             let note = "the last line is torn: a write is under way, or a crash cut it short";
             return self.report.notes.push(format!("{}: {note}", line.place));

@@ -213,3 +213,12 @@ async fn padding_and_escapes_do_not_keep_a_uri_out_of_the_record() {
     let calls = recorded(&gateway, 1, "type", "call").await;
     assert!(calls[0]["target"].as_str().unwrap().ends_with("hr/salaries.csv"));
 }
+
+#[tokio::test]
+async fn a_record_of_a_later_format_fails_and_is_not_called_an_edit() {
+    let evidence = Evidence::gather().await;
+    let add_later = |lines: &mut Vec<String>| lines.push(r#"{"v":2,"seq":{"n":13}}"#.into());
+    let (code, faults) = evidence.verify(&[], add_later).await;
+    assert_eq!(code, 1);
+    assert_eq!(column(&faults, "message"), ["its version, 2, needs a newer Tollhouse"]);
+}
