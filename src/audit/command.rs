@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::chain::Chain;
 use super::open_chain;
 use crate::config::{Config, Sink};
-use crate::store::{Database, Keys, StateDir};
+use crate::store::{Database, Keys};
 
 /// Commands have chains of their own, so they need no running gateway, and never hold one up.
 pub struct CommandLog {
@@ -24,7 +24,7 @@ impl CommandLog {
         if !config.audit.enabled {
             return Ok(Self { chain: None, retention });
         }
-        let keys = Keys::load(&config.secret, &StateDir::open(config.state_dir()?)?)?;
+        let keys = Keys::of(config)?;
         // A command's standard output belongs to the person who runs it.
         let mut audit = config.audit.clone();
         audit.sink = Sink::Files;

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{from_now, now, until};
+use super::lifetime_until;
+use crate::identity::Time;
 use crate::store::{Database, Edit, Table};
 
 /// By user: each label, and when it ends.
@@ -14,7 +15,7 @@ const MARKS: Table<BTreeMap<String, i64>> = Table::new("marks");
 
 pub async fn of(database: &Database, user: &str) -> anyhow::Result<Vec<String>> {
     let marks = database.get(&MARKS, user).await?.unwrap_or_default();
-    Ok(marks.into_iter().filter(|(_, end)| *end > now()).map(|(label, _)| label).collect())
+    Ok(marks.into_iter().filter(|(_, end)| *end > Time::now().0).map(|(label, _)| label).collect())
 }
 
 /// A label that the user has already is never shortened.
@@ -25,12 +26,12 @@ pub async fn set(
 ) -> anyhow::Result<()> {
     let add = |marks: Option<BTreeMap<String, i64>>| {
         let mut marks = marks.unwrap_or_default();
-        marks.retain(|_, end| *end > now());
+        marks.retain(|_, end| *end > Time::now().0);
         for (label, period) in labels {
             let end = marks.entry(label.clone()).or_default();
-            *end = from_now(*period).max(*end);
+            *end = Time::now().plus(*period).0.max(*end);
         }
-        let lifetime = marks.values().max().copied().map(until);
+        let lifetime = marks.values().max().copied().map(lifetime_until);
         (Edit::Put(marks, lifetime), ())
     };
     database.update(&MARKS, user, add).await

@@ -8,23 +8,20 @@ mod metrics;
 pub mod pins;
 mod show;
 
+use std::time::Duration;
+
 pub use masks::{Masks, sift_error, sift_json, sift_message};
 pub use metrics::GUARD_METRICS;
 pub use show::{diff, show};
 
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
+use crate::config::KeyDigest;
+use crate::identity::Time;
+
+fn digest_of(text: &str) -> String {
+    hex::encode(KeyDigest::of(text.as_bytes()).0)
 }
 
-/// Times in the store are milliseconds since 1970.
-fn now() -> i64 {
-    chrono::Utc::now().timestamp_millis()
-}
-
-fn from_now(period: std::time::Duration) -> i64 {
-    now().saturating_add(period.as_millis().try_into().unwrap_or(i64::MAX))
-}
-
-fn until(time: i64) -> std::time::Duration {
-    std::time::Duration::from_millis(time.saturating_sub(now()).max(1).unsigned_abs())
+/// The lifetime of an entry that ends at this [`Time`]. Redis takes none of zero.
+fn lifetime_until(end: i64) -> Duration {
+    Time(end).remaining().max(Duration::from_millis(1))
 }

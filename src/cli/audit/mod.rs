@@ -15,7 +15,7 @@ use super::{ConfigFile, Failed};
 use crate::admin::Chain;
 use crate::audit::{PublicKey, Reader, SigningKey};
 use crate::config::Options;
-use crate::store::{Keys, StateDir};
+use crate::store::Keys;
 use crate::telemetry::Printable;
 
 #[derive(Args)]
@@ -99,7 +99,7 @@ async fn forget(chain: Chain, options: StateOptions) -> Result<(), Failed> {
 
 fn public_keys(file: &ConfigFile) -> Result<Vec<PublicKey>, Failed> {
     let config = file.load(Options::default())?.config;
-    let keys = Keys::load(&config.secret, &StateDir::open(config.state_dir()?)?)?;
+    let keys = Keys::of(&config)?;
     Ok(SigningKey::all(&config.audit, &keys)?.iter().map(SigningKey::public).collect())
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::guard::sha256;
+use crate::guard::digest_of;
 use crate::identity::UserId;
 use crate::mcp::{Json, Object};
 use crate::policy::Rule;
@@ -32,7 +32,7 @@ impl HeldCall {
             .collect();
         rules.sort();
         let all = json!([user, method, target, rules, one_spelling(&arguments).to_string()]);
-        let digest = sha256(all.to_string().as_bytes());
+        let digest = digest_of(&all.to_string());
         Self { user, method: method.into(), target: target.into(), arguments, digest }
     }
 
@@ -41,11 +41,11 @@ impl HeldCall {
     }
 
     pub(super) fn round_key(&self, state: &str) -> String {
-        sha256([&self.digest, state].concat().as_bytes())
+        digest_of(&[&self.digest, state].concat())
     }
 
     pub(super) fn user_prefix(&self) -> String {
-        format!("{}/", &sha256(self.user.as_bytes())[..32])
+        format!("{}/", &digest_of(&self.user)[..32])
     }
 }
 

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 pub use call::HeldCall;
 pub use webhook::Webhook;
 
-use super::{from_now, now, sha256, until};
+use super::{digest_of, lifetime_until};
+use crate::identity::Time;
 use crate::mask;
 use crate::mcp::Json;
 use crate::store::{Database, Edit, Purpose, Sealer, Table, random};
@@ -89,8 +90,8 @@ impl Approvals<'_> {
             method: call.method.clone(),
             target: mask::text(&call.target).into(),
             needs,
-            requested: now(),
-            expires: from_now(lifetime),
+            requested: Time::now().0,
+            expires: Time::now().plus(lifetime).0,
             denial: None,
         };
         let sealed =
@@ -147,9 +148,9 @@ impl Approvals<'_> {
                 return (Edit::Keep, None);
             }
             if !request.is_waiting() {
-                request.expires = from_now(lifetime);
+                request.expires = Time::now().plus(lifetime).0;
             }
-            (Edit::Put(request.clone(), Some(until(request.expires))), Some(request))
+            (Edit::Put(request.clone(), Some(lifetime_until(request.expires))), Some(request))
         };
         self.0.update(&REQUESTS, key, change).await
     }
@@ -171,18 +172,16 @@ impl Approvals<'_> {
     /// True the first time. The note of it must outlast the `state`.
     pub async fn spend_answer(&self, state: &str, lifetime: Duration) -> anyhow::Result<bool> {
         self.0
-            .add(
-                &ANSWERED,
-                &sha256(state.as_bytes()),
-                &true,
-                Some(lifetime * 2 + Duration::from_mins(1)),
-            )
+            .add(&ANSWERED, &digest_of(state), &true, Some(lifetime * 2 + Duration::from_mins(1)))
             .await
     }
 
     /// For a call that spent its approval, and then did not run.
     pub async fn give_back(&self, call: &HeldCall, request: &Request) -> anyhow::Result<()> {
-        self.0.add(&REQUESTS, &call.key(), request, Some(until(request.expires))).await.map(drop)
+        self.0
+            .add(&REQUESTS, &call.key(), request, Some(lifetime_until(request.expires)))
+            .await
+            .map(drop)
     }
 
     pub async fn allow_round(
@@ -192,7 +191,7 @@ impl Approvals<'_> {
         patience: Duration,
         deadline: Deadline,
     ) -> anyhow::Result<()> {
-        let lifetime = patience.min(until(deadline.0));
+        let lifetime = patience.min(lifetime_until(deadline.0));
         self.0.put(&ROUNDS, &call.round_key(state), &deadline, Some(lifetime)).await
     }
 
@@ -203,7 +202,7 @@ impl Approvals<'_> {
         state: &str,
     ) -> anyhow::Result<Option<Deadline>> {
         let deadline = self.0.take(&ROUNDS, &call.round_key(state)).await?;
-        Ok(deadline.filter(|deadline| deadline.0 > now()))
+        Ok(deadline.filter(|deadline| deadline.0 > Time::now().0))
     }
 
     async fn has_room(&self, call: &HeldCall, more: u64) -> anyhow::Result<bool> {
@@ -215,7 +214,7 @@ impl Approvals<'_> {
 
 impl Deadline {
     pub fn after(period: Duration) -> Self {
-        Self(from_now(period))
+        Self(Time::now().plus(period).0)
     }
 }
 

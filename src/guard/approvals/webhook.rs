@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::Request;
 use crate::audit::Audit;
 use crate::config::{HttpUrl, WebhookConfig};
-use crate::guard::{GUARD_METRICS, now};
+use crate::guard::GUARD_METRICS;
 use crate::identity::Time;
 use crate::net::{Client, describe};
 
@@ -64,7 +64,7 @@ impl Webhook {
     }
 
     async fn send(&self, body: String) -> anyhow::Result<()> {
-        let time = now() / 1000;
+        let time = Time::now().0 / 1000;
         let signature = hex::encode(hmac::sign(&self.key, format!("{time}.{body}").as_bytes()));
         let request = http::Request::post(self.url.as_str())
             .header(CONTENT_TYPE, "application/json")

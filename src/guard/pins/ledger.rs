@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::guard::now;
+use crate::identity::Time;
 use crate::store::Table;
 
 /// By upstream. All of an upstream is one value, so that its first listing is pinned whole or not
@@ -67,7 +67,7 @@ pub struct Listed<'a> {
 
 impl Ledger {
     pub(super) fn new() -> Self {
-        Self { begun: now(), pins: BTreeMap::new() }
+        Self { begun: Time::now().0, pins: BTreeMap::new() }
     }
 
     pub fn pin(&self, sort: Sort, name: &str) -> Option<&Pin> {
@@ -171,7 +171,7 @@ impl Ledger {
     fn forget_old_changes(&mut self, listing: &[(Listed, String)]) {
         let listed: HashSet<_> = listing.iter().map(|(listed, _)| listed.hash).collect();
         let is_kept = |it: &Change| {
-            it.is_denied || it.seen > now() - LONGEST_WAIT || listed.contains(&*it.hash)
+            it.is_denied || it.seen > Time::now().0 - LONGEST_WAIT || listed.contains(&*it.hash)
         };
         for pins in self.pins.values_mut() {
             pins.values_mut().for_each(|pin| pin.changes.retain(is_kept));
@@ -200,8 +200,12 @@ impl Pin {
 
     fn note(&mut self, hash: &str) -> &mut Change {
         if self.change(hash).is_none() {
-            let change =
-                Change { hash: hash.into(), definition: None, seen: now(), is_denied: false };
+            let change = Change {
+                hash: hash.into(),
+                definition: None,
+                seen: Time::now().0,
+                is_denied: false,
+            };
             self.changes.push(change);
             self.trim(false);
         }

@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 pub use ledger::{Change, LEDGERS, Ledger, Listed, Sort};
 pub use pinned::{Ledgers, Pinned};
 
-use super::{GUARD_METRICS, sha256};
+use super::{GUARD_METRICS, digest_of};
 use crate::audit::Audit;
 use crate::store::{Database, Edit, StateDir};
 use crate::telemetry::Printable;
@@ -211,7 +211,7 @@ impl Pins {
     }
 
     fn witness(&self, upstream: &str) -> Option<PathBuf> {
-        Some(self.witnesses.as_ref()?.join(&sha256(upstream.as_bytes())[..32]))
+        Some(self.witnesses.as_ref()?.join(&digest_of(upstream)[..32]))
     }
 
     async fn leave_witness(&self, upstream: &str) {
