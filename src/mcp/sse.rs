@@ -9,6 +9,9 @@ pub const KEEP_ALIVE: Bytes = Bytes::from_static(b":\n\n");
 /// Ends a stream that its client should open again.
 pub const RECONNECT_SOON: Bytes = Bytes::from_static(b"retry: 500\n\n");
 
+const LARGE_EVENT: usize = 256 << 10;
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
 /// Frames one JSON-RPC message, or nothing, as an event.
 pub fn encode(id: Option<&str>, message: &[u8]) -> Bytes {
     let mut out = Vec::with_capacity(message.len() + 64);
@@ -66,7 +69,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// `limit` bounds the data of one event.
+    /// `limit` bounds the data of one event, and each other line.
     pub fn new(limit: usize) -> Self {
         Self { limit, ..Self::default() }
     }
@@ -80,11 +83,22 @@ impl Decoder {
         self.input.extend_from_slice(chunk);
     }
 
+    /// The bytes of the event that is still arriving.
+    pub fn unfinished(&self) -> usize {
+        self.data.as_ref().map_or(0, BytesMut::len) + self.input.len()
+    }
+
+    /// A stream is not resumed after an event that is too large, which would only come again.
     pub fn next_event(&mut self) -> Result<Option<Event>, TooLarge> {
+        self.read_event().inspect_err(|_| self.last_id = None)
+    }
+
+    fn read_event(&mut self) -> Result<Option<Event>, TooLarge> {
         while let Some(line) = self.next_line() {
             if !line.is_empty() {
+                self.check_size(&line)?;
                 self.read_field(line);
-                self.check_size(0)?;
+                self.check_size(b"data:")?;
                 continue;
             }
             if let Some(id) = self.id.take() {
@@ -92,19 +106,32 @@ impl Decoder {
             }
             let name = std::mem::take(&mut self.name);
             if let Some(data) = self.data.take() {
+                if data.len() > LARGE_EVENT {
+                    // Or a stream would keep the memory of its largest event for good.
+                    self.input = BytesMut::from(&self.input[..]);
+                }
                 return Ok(Some(Event { name, data: data.freeze() }));
             }
         }
-        self.check_size(self.input.len().saturating_sub(b"data: ".len()))?;
+        self.check_size(&self.input)?;
         Ok(None)
     }
 
-    fn check_size(&self, unread: usize) -> Result<(), TooLarge> {
-        let size = self.data.as_ref().map_or(0, BytesMut::len) + unread;
+    /// `line` may be unfinished. It is judged alike whole, so the chunks make no difference.
+    fn check_size(&self, line: &[u8]) -> Result<(), TooLarge> {
+        let data = self.data.as_ref().filter(|_| line.starts_with(b"data:"));
+        let size = data.map_or(0, BytesMut::len) + line.len().saturating_sub(b"data: ".len());
         if size > self.limit { Err(TooLarge) } else { Ok(()) }
     }
 
     fn next_line(&mut self) -> Option<BytesMut> {
+        if !self.started {
+            if BOM.starts_with(&self.input) {
+                return None;
+            }
+            self.input.advance(if self.input.starts_with(BOM) { BOM.len() } else { 0 });
+            self.started = true;
+        }
         if !self.input.is_empty() && std::mem::take(&mut self.after_cr) && self.input[0] == b'\n' {
             self.input.advance(1);
         }
@@ -112,11 +139,8 @@ impl Decoder {
             self.searched = self.input.len();
             return None;
         };
-        let mut line = self.input.split_to(std::mem::take(&mut self.searched) + found);
+        let line = self.input.split_to(std::mem::take(&mut self.searched) + found);
         self.after_cr = self.input.get_u8() == b'\r';
-        if !std::mem::replace(&mut self.started, true) && line.starts_with("\u{feff}".as_bytes()) {
-            line.advance(3);
-        }
         Some(line)
     }
 
@@ -196,6 +220,13 @@ mod tests {
     #[test]
     fn an_event_over_the_limit_is_refused_before_it_ends() {
         assert_eq!(decode(&mut Decoder::new(8), &[b"data: 1234\n", b"data: 56789"]), Err(TooLarge));
+    }
+
+    #[test]
+    fn a_reconnect_does_not_ask_for_an_event_that_was_too_large() {
+        let mut decoder = Decoder::new(8);
+        assert_eq!(decode(&mut decoder, &[b"id: 1\n\ndata: 123456789"]), Err(TooLarge));
+        assert_eq!(decoder.last_id, None);
     }
 
     #[test]
