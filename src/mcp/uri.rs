@@ -13,10 +13,8 @@ pub fn plain_spelling(uri: &str) -> String {
     let uri = uri.split('\0').next().unwrap_or_default().replace('\\', "/");
     let (scheme, rest) = uri.split_once(':').unwrap_or(("", &uri));
     let scheme = scheme.to_ascii_lowercase();
-    // The WHATWG URL standard lets these have any number of slashes before the host.
-    let default_port = [("http", 80), ("https", 443), ("ws", 80), ("wss", 443), ("ftp", 21)]
-        .into_iter()
-        .find_map(|(web, port)| (web == scheme).then_some(port));
+    let default_port = default_port(&scheme);
+    // The WHATWG URL standard lets a web address have any number of slashes before the host.
     let authority = default_port.map(|_| rest.trim_start_matches('/')).or(rest.strip_prefix("//"));
     let (host, path) = match authority {
         Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
@@ -25,6 +23,7 @@ pub fn plain_spelling(uri: &str) -> String {
         None => return format!("{scheme}:{}", resolve_dots(rest)),
     };
     let host = plain_host(host, default_port);
+    let path = if path.is_empty() && default_port.is_some() { "/" } else { path };
     match (scheme.as_str(), host.as_str()) {
         ("file", "" | "localhost") => format!("file://{}", resolve_dots(&format!("/{path}"))),
         // Servers with a scheme of their own often read the host as the path's first segment.
@@ -43,16 +42,16 @@ pub fn without_file_host(uri: &str) -> Option<String> {
     (!host.is_empty()).then(|| format!("file:///{path}"))
 }
 
-/// Whether any reading of the URI has a `..` segment. Servers resolve those before or after they
-/// decode, cut and split, each to another place, so no one spelling could stand for them all.
+/// Whether servers would take the URI to different places, by whether they decode it before or
+/// after they cut and split it. No one spelling could stand for them all.
+pub fn is_ambiguous(uri: &str) -> bool {
+    climbs(uri) || has_two_hosts(uri)
+}
+
+/// Whether any reading of the URI has a `..` segment.
 pub fn climbs(uri: &str) -> bool {
-    let mut uri = uri.to_owned();
-    for _ in 0..3 {
-        uri = percent_encoding::percent_decode_str(&uri.replace(['\t', '\n', '\r'], ""))
-            .decode_utf8_lossy()
-            .into_owned();
-    }
-    uri.split(['/', '\\', '?', '#', ';', ':', '=', '\0'])
+    fully_decoded(uri)
+        .split(['/', '\\', '?', '#', ';', ':', '=', '\0'])
         .any(|segment| segment.trim_matches(|c: char| c <= ' ') == "..")
 }
 
@@ -69,6 +68,29 @@ pub fn without_needless_escapes(uri: &str) -> String {
         }
     }
     plain
+}
+
+/// As in `https://a%2f@b/` and `https://a\@b/`, where what looks like a user may end the host.
+fn has_two_hosts(uri: &str) -> bool {
+    let uri = uri.replace(['\t', '\n', '\r'], "");
+    let (scheme, rest) = uri.trim_matches(|c: char| c <= ' ').split_once(':').unwrap_or_default();
+    let authority = rest.trim_start_matches(['/', '\\']).split(['/', '?', '#']).next();
+    let (user, _) = authority.and_then(|it| it.rsplit_once('@')).unwrap_or_default();
+    default_port(scheme).is_some() && fully_decoded(user).contains(['/', '\\', '?', '#', '\0'])
+}
+
+fn fully_decoded(text: &str) -> String {
+    (0..3).fold(text.to_owned(), |text, _| {
+        let text = text.replace(['\t', '\n', '\r'], "");
+        percent_encoding::percent_decode_str(&text).decode_utf8_lossy().into_owned()
+    })
+}
+
+/// Only web addresses have one.
+fn default_port(scheme: &str) -> Option<u16> {
+    [("http", 80), ("https", 443), ("ws", 80), ("wss", 443), ("ftp", 21)]
+        .into_iter()
+        .find_map(|(web, port)| web.eq_ignore_ascii_case(scheme).then_some(port))
 }
 
 fn plain_host(authority: &str, default_port: Option<u16>) -> String {
@@ -113,6 +135,7 @@ mod tests {
         ] {
             assert_eq!(plain_spelling(&format!("{start}/a")), "https://internal.example/a");
         }
+        assert_eq!(plain_spelling("https://internal.example?a"), "https://internal.example/");
         assert_eq!(plain_spelling("http://0x7f.1:8080/"), "http://127.0.0.1:8080/");
         assert_eq!(
             without_needless_escapes("db://q?t=%73ecret%20%2F%%4é%"),
@@ -133,6 +156,16 @@ mod tests {
             assert!(climbs(uri), "{uri}");
         }
         assert!(!climbs("git://repo/compare/main..topic/...rest"));
+    }
+
+    #[test]
+    fn a_user_name_cannot_pass_for_the_host() {
+        for uri in ["https://a%2f@b/", "https://a\\@b/", "HTTP:a%2500@b", "https://a%23@b/"] {
+            assert!(is_ambiguous(uri), "{uri}");
+        }
+        for uri in ["https://alice%40example.com:pw@b/", "https://a/b%2f@c", "mail://a%2f@b/"] {
+            assert!(!is_ambiguous(uri), "{uri}");
+        }
     }
 
     #[test]
