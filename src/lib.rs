@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 // To prove that the future of a request is `Send`, the compiler walks all that it can reach.
 #![recursion_limit = "256"]
+// A fuzzer's build leaves out `run`, so that code is generated for the parsers alone.
+#![cfg_attr(fuzzing, allow(unused))]
 
 mod admin;
 mod audit;
@@ -14,6 +16,10 @@ mod cli;
 mod config;
 mod discovery;
 mod edge;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzzing;
 mod gateway;
 mod guard;
 mod identity;
@@ -27,4 +33,5 @@ mod store;
 mod telemetry;
 mod upstream;
 
+#[cfg(not(fuzzing))]
 pub use cli::run;

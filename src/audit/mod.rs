@@ -18,6 +18,8 @@ mod reader;
 mod record;
 mod search;
 mod segment;
+#[cfg(any(test, fuzzing))]
+mod specimen;
 mod tape;
 mod verify;
 mod writer;
@@ -40,6 +42,8 @@ pub use page::PageQuery;
 pub use reader::{Line, Reader};
 pub use record::{Decision, Kept, Record, Type};
 pub use search::{ArgumentTest, Filter, Joiner};
+#[cfg(any(test, fuzzing))]
+pub use specimen::Specimen;
 pub use tape::Tape;
 pub use verify::{Report, Verifier};
 

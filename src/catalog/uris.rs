@@ -1,6 +1,7 @@
 //! Turns an upstream's URIs into ones that lead back to it through the gateway.
 
 use super::Shelf;
+use crate::config::Prefix;
 use crate::mcp::{Json, Kind, Method, Object};
 use crate::upstream::Upstream;
 
@@ -9,7 +10,7 @@ const APP_SCHEME: &str = "ui://";
 const META_DEPTH: usize = 4;
 
 pub struct UriMap<'a> {
-    upstream: &'a Upstream,
+    prefix: &'a Prefix,
     shelf: Option<&'a Shelf>,
 }
 
@@ -27,11 +28,11 @@ pub fn split(exposed: &str) -> Option<(String, String)> {
 
 impl<'a> UriMap<'a> {
     pub(super) fn new(upstream: &'a Upstream, shelf: Option<&'a Shelf>) -> Self {
-        Self { upstream, shelf }
+        Self { prefix: &upstream.prefix, shelf }
     }
 
     pub fn expose(&self, uri: &str) -> String {
-        match (self.upstream.prefix.in_uri(), uri.strip_prefix(APP_SCHEME)) {
+        match (self.prefix.in_uri(), uri.strip_prefix(APP_SCHEME)) {
             (prefix, _) if prefix.is_empty() => uri.into(),
             (prefix, Some(rest)) => format!("{APP_SCHEME}{prefix}/{rest}"),
             (prefix, None) => format!("{prefix}+{uri}"),
@@ -40,7 +41,7 @@ impl<'a> UriMap<'a> {
 
     /// `asked` is the URI of a read, as the upstream and as the client spell it.
     pub fn in_result(&self, method: &Method, result: &mut Object, asked: Option<(&str, &str)>) {
-        if !self.upstream.has_prefix() {
+        if !self.has_prefix() {
             return;
         }
         let may_hold_uri = |key| {
@@ -87,7 +88,7 @@ impl<'a> UriMap<'a> {
                 return None;
             }
             found(&text);
-            return self.upstream.has_prefix().then(|| self.expose(&text).as_str().into());
+            return self.has_prefix().then(|| self.expose(&text).as_str().into());
         }
         let depth = depth.checked_sub(1)?;
         let mut change =
@@ -114,11 +115,28 @@ impl<'a> UriMap<'a> {
         uri.map(|uri| self.expose(&uri)).map(|uri| link.set("uri", uri.as_str())).is_some()
     }
 
+    fn has_prefix(&self) -> bool {
+        !self.prefix.as_str().is_empty()
+    }
+
     fn is_listed(&self, uri: &str) -> bool {
         self.shelf.is_some_and(|shelf| {
             shelf.by_original(Kind::Resource, uri).is_some()
                 || !is_web_link(uri) && shelf.has_template_for(uri)
         })
+    }
+}
+
+#[cfg(any(test, fuzzing))]
+impl<'a> UriMap<'a> {
+    /// The map of an upstream that lists nothing.
+    pub fn of_prefix(prefix: &'a Prefix) -> Self {
+        Self { prefix, shelf: None }
+    }
+
+    /// What the upstream is asked for, if a read of `exposed` is routed to it.
+    pub fn original(&self, exposed: &str) -> Option<String> {
+        split(exposed).filter(|(prefix, _)| *prefix == self.prefix.in_uri()).map(|(_, uri)| uri)
     }
 }
 

@@ -1,0 +1,36 @@
+//! A short closed chain in memory, written as the gateway writes one, for `fuzzing` to damage.
+
+use super::link::Head;
+use super::{Checkpoint, Draft, PublicKey, SigningKey};
+use crate::config::AuditConfig;
+use crate::mask;
+use crate::mcp::Json;
+use crate::store::Keys;
+
+const TIME: &str = "2030-01-01T00:00:00.000000Z";
+
+pub struct Specimen {
+    pub text: Vec<u8>,
+    pub key: PublicKey,
+    pub close: Checkpoint,
+}
+
+impl Specimen {
+    pub fn of_a_call(user: &str, arguments: Option<&Json>) -> Self {
+        let keys = Keys::new(&["specimen".to_owned().into()]);
+        let key = SigningKey::all(&AuditConfig::default(), &keys).expect("it is derived").remove(0);
+        let mut call = Draft::new("call");
+        call.text("user", user);
+        if let Some(arguments) = arguments {
+            mask::json(arguments.bytes(), 256, call.value("arguments"));
+        }
+
+        let (mut head, mut text) = (Head::empty("chain"), Vec::new());
+        let start = Checkpoint::sign(&head, TIME, "start", 1, &key);
+        head.append(TIME, &start.fields(), &mut text);
+        head.append(TIME, &call.finish(), &mut text);
+        let close = Checkpoint::sign(&head, TIME, "stop", 1, &key);
+        head.append(TIME, &close.fields(), &mut text);
+        Self { text, key: key.public(), close }
+    }
+}
