@@ -1,6 +1,6 @@
 //! `tollhouse audit verify`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use anyhow::Context;
@@ -10,7 +10,7 @@ use super::{Source, progress_bar, public_keys};
 use crate::audit::{Checkpoint, PublicKey, Report, Verifier};
 use crate::cli::Failed;
 use crate::cli::output::{self, say};
-use crate::config::Options;
+use crate::config::{Options, read_text};
 use crate::store::{Database, RegisteredChain};
 use crate::telemetry::Printable;
 
@@ -84,7 +84,7 @@ impl Verify {
 
 fn read_keys(given: &str) -> anyhow::Result<Vec<PublicKey>> {
     PublicKey::parse_all(given)
-        .or_else(|| PublicKey::parse_all(&fs::read_to_string(given).ok()?))
+        .or_else(|| PublicKey::parse_all(&read_text(given.as_ref()).ok()?))
         .context("--key takes an Ed25519 public key, as `tollhouse audit key` prints, or its file")
 }
 
