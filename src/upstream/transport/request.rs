@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 
 use crate::mcp::headers::{EVENT_STREAM, JSON};
@@ -27,6 +27,7 @@ pub fn build(upstream: &Upstream, method: Method, uri: &Uri, body: Bytes) -> Htt
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
     } else {
         headers.insert(ACCEPT, HeaderValue::from_static(EVENT_STREAM));
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     }
     for (name, value) in &upstream.config.headers {
         headers.insert(name.0.clone(), value.0.clone());
