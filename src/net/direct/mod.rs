@@ -5,8 +5,8 @@
 //! not ended, closes the connection.
 
 mod connection;
-mod framing;
-mod head;
+pub mod framing;
+pub mod head;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
