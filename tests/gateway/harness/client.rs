@@ -66,7 +66,11 @@ impl Client {
 
     /// The same client and session, talking to another process.
     pub fn moved_to(&self, gateway: &Gateway) -> Self {
-        Self { address: gateway.address.clone(), ..self.clone() }
+        self.via(&gateway.address)
+    }
+
+    pub fn via(&self, address: &str) -> Self {
+        Self { address: address.into(), ..self.clone() }
     }
 
     /// Shakes hands, if the era has a handshake.

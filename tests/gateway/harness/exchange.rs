@@ -1,6 +1,7 @@
 //! One HTTP request on a connection of its own, and its answer, as JSON or as events.
 
 use std::collections::VecDeque;
+use std::io;
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -14,6 +15,8 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::patiently;
+
+const BROKEN: &str = "the gateway broke the connection";
 
 pub struct Request {
     address: String,
@@ -96,8 +99,8 @@ impl Request {
         let Self { address, id, inner } = self;
         let (respond, pending) = oneshot::channel();
         let connection = tokio::spawn(async move {
-            let stream = TcpStream::connect(address).await.unwrap();
-            stream.set_nodelay(true).unwrap();
+            let Ok(stream) = TcpStream::connect(address).await else { return };
+            stream.set_nodelay(true).ok();
             let io = TokioIo::new(stream);
             if inner.version() == Version::HTTP_2 {
                 let (mut sender, driver) =
@@ -129,11 +132,7 @@ impl Request {
 impl Exchange {
     /// Waits for the status and the headers.
     pub async fn head(&mut self) -> &mut Response<Incoming> {
-        if self.response.is_none() {
-            let response = patiently("response headers", &mut self.pending).await;
-            self.response = Some(response.expect("no connection").expect("no response"));
-        }
-        self.response.as_mut().unwrap()
+        patiently("response headers", self.try_head()).await.expect("no response")
     }
 
     /// The next JSON-RPC message.
@@ -152,24 +151,7 @@ impl Exchange {
 
     /// The next event or comment, or `None` at the end of the stream.
     pub async fn event(&mut self) -> Option<Event> {
-        let mut event = Event::default();
-        loop {
-            let line = self.line().await?;
-            let (field, value) = line.split_once(':').unwrap_or((&line, ""));
-            let value = value.strip_prefix(' ').unwrap_or(value);
-            let is_blank = event.id.is_none() && event.data.is_none();
-            match field {
-                "" if line.is_empty() != is_blank => break,
-                "id" => event.id = Some(value.into()),
-                "data" => {
-                    let before = event.data.map(|data| data + "\n");
-                    event.data = Some(before.unwrap_or_default() + value);
-                }
-                _ => {}
-            }
-        }
-        self.last_event_id = event.id.clone().or(self.last_event_id.take());
-        Some(event)
+        patiently("an event", self.try_event()).await.expect(BROKEN)
     }
 
     /// Reads to the end.
@@ -193,36 +175,74 @@ impl Exchange {
     }
 
     async fn next_text(&mut self) -> Option<String> {
-        let content_type = self.head().await.headers().get("content-type");
-        if !content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream")) {
-            while self.read().await.is_some() {}
-            let body = String::from_utf8(std::mem::take(&mut self.unparsed)).unwrap();
-            return (!body.is_empty()).then_some(body);
+        self.try_text().await.expect(BROKEN)
+    }
+}
+
+/// For a test that expects connections to break. These wait without a limit.
+impl Exchange {
+    pub async fn try_head(&mut self) -> io::Result<&mut Response<Incoming>> {
+        if self.response.is_none() {
+            let response = (&mut self.pending).await.or(Err(io::ErrorKind::NotConnected))?;
+            self.response = Some(response.map_err(io::Error::other)?);
         }
-        loop {
-            if let Some(data) = self.event().await?.data.filter(|data| !data.is_empty()) {
-                return Some(data);
-            }
-        }
+        Ok(self.response.as_mut().unwrap())
     }
 
-    async fn line(&mut self) -> Option<String> {
-        while self.lines.is_empty() {
-            self.read().await?;
+    /// The whole body, or the data of the next event. `None` at the end.
+    pub async fn try_text(&mut self) -> io::Result<Option<String>> {
+        let content_type = self.try_head().await?.headers().get("content-type");
+        if !content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream")) {
+            while self.read().await? {}
+            let body = String::from_utf8(std::mem::take(&mut self.unparsed)).unwrap();
+            return Ok((!body.is_empty()).then_some(body));
+        }
+        while let Some(event) = self.try_event().await? {
+            if let Some(data) = event.data.filter(|data| !data.is_empty()) {
+                return Ok(Some(data));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn try_event(&mut self) -> io::Result<Option<Event>> {
+        let mut event = Event::default();
+        loop {
+            let Some(line) = self.line().await? else { return Ok(None) };
+            let (field, value) = line.split_once(':').unwrap_or((&line, ""));
+            let value = value.strip_prefix(' ').unwrap_or(value);
+            let is_blank = event.id.is_none() && event.data.is_none();
+            match field {
+                "" if line.is_empty() != is_blank => break,
+                "id" => event.id = Some(value.into()),
+                "data" => {
+                    let before = event.data.map(|data| data + "\n");
+                    event.data = Some(before.unwrap_or_default() + value);
+                }
+                _ => {}
+            }
+        }
+        self.last_event_id = event.id.clone().or(self.last_event_id.take());
+        Ok(Some(event))
+    }
+
+    async fn line(&mut self) -> io::Result<Option<String>> {
+        while self.lines.is_empty() && self.read().await? {
             if let Some(end) = memchr::memrchr(b'\n', &self.unparsed) {
                 let rest = self.unparsed.split_off(end + 1);
                 let whole = String::from_utf8(std::mem::replace(&mut self.unparsed, rest)).unwrap();
                 self.lines.extend(whole.lines().map(str::to_owned));
             }
         }
-        self.lines.pop_front()
+        Ok(self.lines.pop_front())
     }
 
-    async fn read(&mut self) -> Option<()> {
-        let frame = patiently("more of the response", self.head().await.frame()).await?;
-        let data = frame.expect("the gateway broke the connection").into_data();
+    /// Whether there was more.
+    async fn read(&mut self) -> io::Result<bool> {
+        let Some(frame) = self.try_head().await?.frame().await else { return Ok(false) };
+        let data = frame.map_err(io::Error::other)?.into_data();
         self.unparsed.extend_from_slice(&data.unwrap_or_default());
-        Some(())
+        Ok(true)
     }
 }
 

@@ -11,6 +11,9 @@ use tokio::process::{Child, Command};
 
 use super::{Client, Era, Request, Upstream, assert_mentions, found, merged, patiently, until};
 
+/// No test may drive a gateway's resident memory past this.
+const MEMORY_CAP: u64 = 256 << 20;
+
 /// A temporary home and working folder, with the only variables that a command will see.
 pub struct Folder {
     root: TempDir,
@@ -42,7 +45,7 @@ impl Folder {
         Self::new().file("tollhouse.yaml", &format!("{config:#}"))
     }
 
-    pub fn file(self, name: &str, contents: &str) -> Self {
+    pub fn file(self, name: &str, contents: &(impl AsRef<[u8]> + ?Sized)) -> Self {
         let path = self.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, contents).unwrap();
@@ -158,6 +161,25 @@ impl Gateway {
         Request::new(&self.admin_address(), verb, path)
     }
 
+    /// The sum of a metric's samples. `series` is its name without `tollhouse_`, and may have labels.
+    pub async fn metric(&self, series: &str) -> u64 {
+        let [value] = self.metrics([series]).await;
+        value
+    }
+
+    /// Several of them, from one scrape.
+    pub async fn metrics<const N: usize>(&self, series: [&str; N]) -> [u64; N] {
+        let scrape = self.admin("GET", "/metrics").send().await.text;
+        series.map(|series| {
+            let rests = scrape.lines().filter_map(|line| {
+                line.strip_prefix("tollhouse_")?.strip_prefix(series)?.strip_prefix([' ', '{'])
+            });
+            let samples =
+                rests.map(|rest| rest.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+            samples.reduce(|sum, sample| sum + sample).unwrap_or_else(|| panic!("no {series}"))
+        })
+    }
+
     pub fn stdout(&self) -> String {
         self.folder.read("stdout.log")
     }
@@ -174,20 +196,38 @@ impl Gateway {
     /// Changes the file of [`Folder::configured`], and waits until the gateway has taken it.
     pub async fn reconfigure(&self, change: impl FnOnce(&mut Value)) {
         let reloads = || self.log().matches("reloaded the configuration").count();
-        let (before, folder) = (reloads(), self.folder.path());
+        let before = reloads();
+        self.rewrite(change);
+        self.signal(Signal::HUP);
+        until("the reload", || reloads() > before).await;
+    }
+
+    /// Changes that file, in one step.
+    pub fn rewrite(&self, change: impl FnOnce(&mut Value)) {
+        let folder = self.folder.path();
         let mut config = serde_json::from_str(&self.folder.read("tollhouse.yaml")).unwrap();
         change(&mut config);
         fs::write(folder.join("next.yaml"), config.to_string()).unwrap();
         fs::rename(folder.join("next.yaml"), folder.join("tollhouse.yaml")).unwrap();
-        self.signal(Signal::HUP);
-        until("the reload", || reloads() > before).await;
     }
 
     pub fn pid(&self) -> Pid {
         self.child.id().and_then(|id| Pid::from_raw(id as i32)).expect("the gateway has exited")
     }
 
+    /// A size in `/proc/PID/status`, in bytes. `None` after the exit, or without `/proc`.
+    pub fn memory(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()?)).ok()?;
+        let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        Some(size.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10)
+    }
+
+    pub fn peak_memory(&self) -> Option<u64> {
+        self.memory("VmHWM")
+    }
+
     pub fn signal(&self, signal: Signal) {
+        self.assert_within_memory_cap();
         kill_process(self.pid(), signal).unwrap();
     }
 
@@ -206,6 +246,11 @@ impl Gateway {
     pub async fn start_again(&mut self) {
         self.child = self.folder.spawn_server();
         self.learn_address().await;
+    }
+
+    fn assert_within_memory_cap(&self) {
+        let peak = self.peak_memory().unwrap_or(0);
+        assert!(peak <= MEMORY_CAP, "the gateway held {} MiB at its peak", peak >> 20);
     }
 
     async fn learn_address(&mut self) {
@@ -231,6 +276,7 @@ impl Drop for Gateway {
             eprintln!("--- the gateway's log ---\n{}", &log[tail..]);
         } else {
             assert!(!log.contains("panicked at"), "the gateway panicked:\n{log}");
+            self.assert_within_memory_cap();
         }
     }
 }
