@@ -10,6 +10,8 @@ mod cluster;
 mod console;
 mod credentials;
 mod discovery;
+#[cfg(target_os = "linux")]
+mod faults;
 mod guard;
 mod identity;
 mod metrics;

@@ -1,0 +1,70 @@
+//! Reads the audit log, with none of the gateway's code.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+/// The records of one process.
+#[derive(Default)]
+pub struct Life {
+    pub records: Vec<Value>,
+    /// Whether it wrote the checkpoint of its stop.
+    pub is_closed: bool,
+}
+
+pub fn lives(files: &BTreeMap<PathBuf, String>) -> Vec<Life> {
+    let mut lives = Vec::<Life>::new();
+    // A line that is no record is for `audit verify` to find.
+    let lines = files.values().flat_map(|text| text.lines());
+    for record in lines.filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
+        if record["type"] == "checkpoint" && record["reason"] == "start" || lives.is_empty() {
+            lives.push(Life::default());
+        }
+        let life = lives.last_mut().unwrap();
+        life.is_closed = record["type"] == "checkpoint" && record["reason"] == "stop";
+        life.records.push(record);
+    }
+    lives
+}
+
+pub fn read_all(volume: &Path) -> BTreeMap<PathBuf, String> {
+    let files = entries(volume).into_iter().flat_map(|chain| files_of(&chain));
+    let read = |file: PathBuf| {
+        (file.strip_prefix(volume).unwrap().into(), fs::read_to_string(&file).unwrap())
+    };
+    files.map(read).collect()
+}
+
+/// Oldest first.
+pub fn files_of(chain: &Path) -> Vec<PathBuf> {
+    let mut files = entries(chain);
+    files.retain(|path| path.extension().is_some_and(|it| it == "jsonl"));
+    files
+}
+
+/// Whether the files have the mark at this moment. It is nearly always at the end of one.
+pub fn mentions(volume: &Path, mark: Mark) -> bool {
+    let chains: Vec<_> = entries(volume).iter().map(|chain| files_of(chain)).collect();
+    let word = mark.to_string();
+    [(1, 4 << 10), (1, 32 << 10), (usize::MAX, u64::MAX)].into_iter().any(|(files, bytes)| {
+        let mut newest = chains.iter().flat_map(|chain| chain.iter().rev().take(files));
+        newest.any(|file| tail(file, bytes).is_ok_and(|text| text.contains(&word)))
+    })
+}
+
+fn tail(file: &Path, bytes: u64) -> io::Result<String> {
+    let (mut file, mut text) = (File::open(file)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+    file.read_to_end(&mut text)?;
+    Ok(String::from_utf8_lossy(&text).into())
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
