@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
@@ -13,7 +12,6 @@ use super::event_stream::EventStream;
 use super::http::{Http, SHORTEST_PAUSE, is_passing};
 use super::request;
 use crate::mcp::Revision;
-use crate::net::ResponseBody;
 use crate::upstream::roaming::stream::{self, Want};
 use crate::upstream::wire::{COURTESY, Transport, Wire};
 use crate::upstream::{Backoff, Failure, Fault, Link};
@@ -34,7 +32,9 @@ impl Http {
 
     /// Holds a legacy server's GET stream open, if it has one. `opened` hears of each opening.
     pub async fn listen(&self, wire: &Arc<Wire>, mut opened: impl FnMut()) {
-        let (mut backoff, mut last_id, mut has_opened) = (Backoff::default(), None, false);
+        let (mut backoff, mut has_opened) = (Backoff::default(), false);
+        // Both last until the server sends another (WHATWG HTML, section 9.2.3).
+        let (mut last_id, mut retry) = (None, None);
         loop {
             if let Some(holder) = stream::dial(wire, Want::Listener).await {
                 (last_id, has_opened) = (None, true);
@@ -47,46 +47,52 @@ impl Http {
                 continue;
             }
             let started = Instant::now();
-            let mut pause = None;
-            let is_resuming = last_id.is_some();
-            match self.get(wire, last_id.take()).await {
+            let pause = match self.get(wire, last_id.clone()).await {
                 Ok(body) => {
                     has_opened = true;
-                    (last_id, pause) = self.hold(wire, body, &mut opened).await;
+                    let mut events = EventStream::new(&wire.link.upstream, body);
+                    (events.decoder.last_id, events.decoder.retry) = (last_id, retry);
+                    self.hold(wire, &mut events, &mut opened).await;
+                    (last_id, retry) = (events.decoder.last_id, events.decoder.retry);
+                    retry.unwrap_or_else(|| backoff.wait_after(started.elapsed()))
                 }
-                Err(failure) => match failure.fault {
-                    // It may be the event that the server has forgotten, and not the session.
-                    _ if is_resuming => {}
-                    Fault::Rejected(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)
-                        if has_opened =>
-                    {
-                        return wire.close(Failure { fault: Fault::Stale, ..failure });
+                Err(failure) => {
+                    match failure.fault {
+                        Fault::Rejected(status) if is_passing(status) => {}
+                        // It may be the event that the server has forgotten, and not the session.
+                        Fault::Rejected(_) if last_id.is_some() => last_id = None,
+                        _ if failure.status == Some(StatusCode::INTERNAL_SERVER_ERROR) => {
+                            last_id = None;
+                        }
+                        Fault::Rejected(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)
+                            if has_opened =>
+                        {
+                            return wire.close(Failure { fault: Fault::Stale, ..failure });
+                        }
+                        // A server says with 204 that it wants no more reconnects.
+                        Fault::Rejected(status)
+                            if !has_opened || status == StatusCode::NO_CONTENT =>
+                        {
+                            return;
+                        }
+                        _ => {}
                     }
-                    Fault::Rejected(status) if !has_opened && !is_passing(status) => return,
-                    _ => {}
-                },
-            }
-            let pause = pause.unwrap_or_else(|| backoff.wait_after(started.elapsed()));
+                    backoff.wait_after(started.elapsed()).max(retry.unwrap_or_default())
+                }
+            };
             sleep(pause.max(SHORTEST_PAUSE)).await;
         }
     }
 
-    /// Reads the stream to its end. Returns its last event's id, and the pause that it asked for.
-    async fn hold(
-        &self,
-        wire: &Arc<Wire>,
-        body: ResponseBody,
-        opened: impl FnOnce(),
-    ) -> (Option<Bytes>, Option<Duration>) {
+    /// Reads the stream to its end.
+    async fn hold(&self, wire: &Arc<Wire>, events: &mut EventStream<'_>, opened: impl FnOnce()) {
         let _end = self.held_stream.lock().insert(CancellationToken::new()).clone().drop_guard();
         self.is_listening.store(true, Ordering::Relaxed);
         opened();
-        let mut events = EventStream::new(&wire.link.upstream, body);
         while let Ok(Some(text)) = events.next_message().await {
             stream::spread(wire, text).await;
         }
         self.is_listening.store(false, Ordering::Relaxed);
-        (events.decoder.last_id, events.decoder.retry)
     }
 }
 

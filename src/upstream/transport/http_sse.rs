@@ -65,7 +65,11 @@ async fn run(
 
 /// The configured headers go with each POST, so the endpoint must be of the same origin.
 async fn endpoint(url: &Url, stream: &mut EventStream<'_>) -> Result<Uri, Failure> {
-    let event = stream.next().await?.filter(|event| event.name == "endpoint");
+    let mut event = stream.next().await?;
+    while event.as_ref().is_some_and(|event| event.data.trim_ascii().is_empty()) {
+        event = stream.next().await?;
+    }
+    let event = event.filter(|event| event.name == "endpoint");
     let event = event.ok_or_else(|| Failure::unavailable("its stream names no endpoint"))?;
     let endpoint = url.join(String::from_utf8_lossy(&event.data).trim()).ok();
     let endpoint = endpoint.filter(|endpoint| endpoint.origin() == url.origin());

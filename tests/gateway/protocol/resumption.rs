@@ -1,5 +1,8 @@
 //! Legacy streams that break, on either side, and are taken up again with `Last-Event-ID`.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
 use crate::harness::*;
 
 #[tokio::test]
@@ -92,6 +95,44 @@ async fn an_upstream_that_closes_its_stream_early_is_asked_for_the_rest() {
         assert_eq!(places, ["first", "second"]);
         assert_eq!(pairing.upstream.received("tools/call").len(), 1);
     }
+}
+
+#[tokio::test]
+async fn an_upstreams_get_stream_keeps_its_place_through_silence_and_an_outage() {
+    let pairing = Pairing::new(Modern, Legacy, Http);
+    let count = AtomicUsize::new(0);
+    pairing.upstream.script().intercept(move |request| {
+        let (status, events) = match (request.verb == "GET").then(|| count.fetch_add(1, SeqCst))? {
+            0 => (200, "id: first\nretry: 10\ndata:\n\n"),
+            1 => (200, ": nothing new\n\n"),
+            2 => (503, ""),
+            3 => (400, ""),
+            _ => (204, ""),
+        };
+        Some(response(status, "text/event-stream", events.to_owned()))
+    });
+    let _gateway = pairing.start().await;
+
+    let gets = found("five attempts", || {
+        let journal = pairing.upstream.journal().into_iter();
+        Some(journal.filter(|each| each.verb == "GET").collect::<Vec<_>>())
+            .filter(|gets| gets.len() >= 5)
+    })
+    .await;
+    let places: Vec<_> = gets.iter().map(|each| each.header("last-event-id")).collect();
+    assert_eq!(places, [None, Some("first"), Some("first"), Some("first"), None]);
+    assert_eq!(gets[0].header("cache-control"), Some("no-cache"));
+}
+
+#[tokio::test]
+async fn an_empty_event_may_come_before_the_endpoint_of_an_old_server() {
+    let upstream = Upstream::start(Legacy, Sse);
+    upstream.script().intercept(|request| {
+        let events = "data:\n\nevent: endpoint\ndata: urn:elsewhere\n\n";
+        (request.verb == "GET").then(|| response(200, "text/event-stream", events.to_owned()))
+    });
+    let folder = Folder::configured(json!({"upstreams": {"up": upstream.entry()}}));
+    folder.run(&["check", "--connect"]).await.expect(1, &["names an endpoint elsewhere"]);
 }
 
 fn resume(client: &Client, place: &str) -> Exchange {
