@@ -142,7 +142,8 @@ impl View<'_> {
         match listed(&spelt) {
             Some(listed) => listed.cloned(),
             // Escapes that were made of escapes are nobody's honest spelling.
-            None if uri::climbs(&spelt) || uri::without_needless_escapes(&spelt) != spelt => None,
+            None if uri::without_needless_escapes(&spelt) != spelt => None,
+            None if uri::is_ambiguous(&spelt) => None,
             None => Some(Arc::new(Entry::unlisted(upstream, kind, &spelt))),
         }
     }

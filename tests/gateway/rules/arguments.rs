@@ -95,3 +95,21 @@ async fn validation_tells_the_model_what_is_wrong_and_is_off_by_default() {
 
     assert_eq!(echo(&start(false).await.user("bob")).await, "ok");
 }
+
+#[tokio::test]
+async fn no_spelling_of_a_host_gets_past_a_deny() {
+    let deny = json!({"name": "inner", "effect": "deny", "resources": "up/https://inner.test/*"});
+    let team = Team::start(policy(json!([allow_all(), deny]))).await;
+    let bob = team.user("bob");
+    let read = async |uri| ask(&bob, "resources/read", json!({"uri": format!("up+{uri}")})).await;
+    for uri in [
+        "https://inner.test",
+        "https://inner.test?a",
+        "https://outer.test%2f@inner.test/a",
+        "https://outer.test\\@inner.test/a",
+    ] {
+        assert_eq!(read(uri).await, "unknown", "{uri}");
+    }
+    assert!(team.upstream.received("resources/read").is_empty());
+    assert_eq!(read("https://alice@outer.test/a").await, "ok");
+}
