@@ -4,6 +4,8 @@
 //! offers, each with its seniority, and [`Admission`] says which of them join the configuration.
 
 mod admission;
+#[cfg(feature = "kubernetes")]
+mod api;
 mod bare;
 mod offer;
 mod roll;

@@ -1,30 +1,31 @@
 //! Follows the labelled Services of one namespace.
 
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1::Service;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client};
+use kube::ResourceExt;
+use kube::api::WatchEvent;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::api::ServiceApi;
 use super::offer::{Services, Sight};
 use super::service;
 use crate::net::describe;
 use crate::telemetry::Printable;
 use crate::upstream::Backoff;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// For each page of a list.
 const LIST_PATIENCE: Duration = Duration::from_secs(30);
-/// A quiet watch cannot be told from a dead one, so after this long the namespace is listed anew.
+/// A watch that neither speaks nor ends for this long is dead, and the namespace is listed anew.
 const QUIET: Duration = Duration::from_secs(90);
+/// Between the starts of two watches, in case something in between ends each at once.
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A Role may be missing for a moment. After this long, it was taken away on purpose.
 const FORBIDDEN_PATIENCE: Duration = Duration::from_secs(60);
 /// Labelled Services in one namespace. Past it, the namespace counts as unreadable.
@@ -38,7 +39,7 @@ pub struct Watch {
 
 struct Follower {
     namespace: String,
-    api: Api<Service>,
+    api: ServiceApi,
     sight: Arc<Mutex<Sight>>,
     news: Arc<Notify>,
 }
@@ -46,6 +47,8 @@ struct Follower {
 enum Break {
     /// The watch is too old to go on, which is no fault.
     Expired,
+    /// The credential is no longer accepted.
+    Unauthorized(String),
     /// The gateway may not list the namespace.
     Forbidden(String),
     Failed(String),
@@ -54,18 +57,11 @@ enum Break {
 impl Watch {
     /// Fails only where there is no way to an API server at all. `news` hears of each change.
     pub async fn start(namespace: &str, news: Arc<Notify>) -> anyhow::Result<Self> {
-        let mut config = kube::Config::infer().await.context(
-            "`kubernetes` needs a pod with its service account's token, or a kubeconfig",
-        )?;
-        config.connect_timeout = Some(CONNECT_PATIENCE);
-        // Retries in the client would hide an outage, and HTTPS_PROXY is meant for upstreams.
-        (config.default_retry, config.proxy_url) = (false, None);
-        let client = Client::try_from(config).context("cannot use the Kubernetes credentials")?;
-        Ok(Self::through(client, namespace, news))
+        Ok(Self::through(ServiceApi::open(namespace).await?, namespace, news))
     }
 
-    fn through(client: Client, namespace: &str, news: Arc<Notify>) -> Self {
-        let (api, sight) = (Api::namespaced(client, namespace), Arc::<Mutex<Sight>>::default());
+    fn through(api: ServiceApi, namespace: &str, news: Arc<Notify>) -> Self {
+        let sight = Arc::<Mutex<Sight>>::default();
         let follower = Follower { namespace: namespace.into(), api, sight: sight.clone(), news };
         Self { sight, _task: AbortOnDropHandle::new(tokio::spawn(follower.run())) }
     }
@@ -77,13 +73,20 @@ impl Watch {
 
 impl Follower {
     /// Each break is followed by a whole new list, so nothing that happened meanwhile is missed.
-    async fn run(self) {
+    async fn run(mut self) {
         let (mut backoff, mut forbidden_since) = (Backoff::default(), None);
         loop {
             let (began, since) = (Instant::now(), forbidden_since.take());
-            match self.follow().await {
+            let Err(cause) = self.follow().await;
+            let asked_wait = self.api.take_asked_wait();
+            match cause {
                 Break::Expired => {}
                 Break::Failed(why) => self.fail(why),
+                // The client reads a pod's token anew by itself, but not a kubeconfig.
+                Break::Unauthorized(why) => {
+                    self.fail(why);
+                    self.api = ServiceApi::open(&self.namespace).await.unwrap_or(self.api);
+                }
                 Break::Forbidden(why) => {
                     self.fail(why);
                     if forbidden_since.insert(since.unwrap_or(began)).elapsed() > FORBIDDEN_PATIENCE
@@ -92,41 +95,59 @@ impl Follower {
                     }
                 }
             }
-            sleep(backoff.wait_after(began.elapsed())).await;
+            sleep(backoff.wait_after(began.elapsed()).max(asked_wait)).await;
         }
     }
 
-    async fn follow(&self) -> Break {
-        let config = watcher::Config::default().labels(service::SELECTOR);
-        let mut events = pin!(watcher::watcher(self.api.clone(), config));
-        let (mut services, mut is_listed) = (Services::new(), false);
+    async fn follow(&self) -> Result<Infallible, Break> {
+        let (mut services, mut version) = self.list().await?;
+        self.publish(services.clone());
         loop {
-            let patience = if is_listed { QUIET } else { LIST_PATIENCE };
-            let event = match timeout(patience, events.next()).await {
-                Ok(Some(Ok(event))) => event,
-                Ok(Some(Err(error))) => return error.into(),
-                Err(_) if is_listed => return Break::Expired,
-                Ok(None) | Err(_) => return Break::Failed("the API server does not answer".into()),
-            };
-            match event {
-                Event::Init => (services, is_listed) = (Services::new(), false),
-                Event::InitDone => is_listed = true,
-                Event::InitApply(service) | Event::Apply(service) => {
-                    services.extend(service::read(&self.namespace, &service));
-                }
-                Event::Delete(service) => {
-                    service::read(&self.namespace, &service)
-                        .map(|(name, _)| services.remove(&name));
-                }
-            }
-            if services.len() > MOST_SERVICES {
-                return Break::Failed(format!("it has over {MOST_SERVICES} labelled Services"));
-            }
-            // Half a list would remove upstreams that are still there.
-            if is_listed {
-                self.publish(services.clone());
+            let next = Instant::now() + WATCH_INTERVAL;
+            self.watch(&mut services, &mut version).await?;
+            sleep_until(next).await;
+        }
+    }
+
+    /// All pages or nothing, since half a list would remove upstreams that are still there.
+    async fn list(&self) -> Result<(Services, String), Break> {
+        let (mut services, mut next) = (Services::new(), None);
+        loop {
+            let silent = |_| Break::Failed("the API server does not answer".into());
+            let page = timeout(LIST_PATIENCE, self.api.page(next)).await.map_err(silent)??;
+            services.extend(page.items.iter().filter_map(|it| service::read(&self.namespace, it)));
+            check_count(&services)?;
+            next = page.metadata.continue_.filter(|token| !token.is_empty());
+            if next.is_none() {
+                return Ok((services, page.metadata.resource_version.unwrap_or_default()));
             }
         }
+    }
+
+    /// Until the server ends it. `version` is then where the next one goes on.
+    async fn watch(&self, services: &mut Services, version: &mut String) -> Result<(), Break> {
+        let opened = timeout(QUIET, self.api.watch(version)).await.map_err(|_| Break::Expired)?;
+        let mut events = pin!(opened.map_err(Break::of_watch)?);
+        while let Some(event) = timeout(QUIET, events.next()).await.map_err(|_| Break::Expired)? {
+            let (service, is_there) = match event.map_err(Break::of_watch)? {
+                WatchEvent::Added(service) | WatchEvent::Modified(service) => (service, true),
+                WatchEvent::Deleted(service) => (service, false),
+                WatchEvent::Bookmark(mark) => {
+                    *version = mark.metadata.resource_version;
+                    continue;
+                }
+                WatchEvent::Error(status) => return Err(Break::of_watch(kube::Error::Api(status))),
+            };
+            *version = service.resource_version().ok_or(Break::Expired)?;
+            match service::read(&self.namespace, &service) {
+                Some((name, offer)) if is_there => services.insert(name, offer),
+                Some((name, _)) => services.remove(&name),
+                None => continue,
+            };
+            check_count(services)?;
+            self.publish(services.clone());
+        }
+        Ok(())
     }
 
     fn publish(&self, services: Services) {
@@ -154,30 +175,41 @@ impl Follower {
     }
 }
 
-impl From<watcher::Error> for Break {
-    fn from(error: watcher::Error) -> Self {
-        use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
-
-        match error {
-            InitialListFailed(kube::Error::Api(status)) if status.code == 403 => {
-                Self::Forbidden(format!("403 {:.500}", status.message))
-            }
-            WatchError(status)
-            | InitialListFailed(kube::Error::Api(status))
-            | WatchStartFailed(kube::Error::Api(status)) => match status.code {
-                410 => Self::Expired,
-                code => Self::Failed(format!("{code} {:.500}", status.message)),
-            },
-            other => Self::Failed(describe(&other)),
+impl Break {
+    /// Only a refused list takes a namespace's upstreams away.
+    fn of_watch(error: kube::Error) -> Self {
+        match error.into() {
+            Self::Forbidden(why) => Self::Failed(why),
+            other => other,
         }
     }
 }
 
+impl From<kube::Error> for Break {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = &error else { return Self::Failed(describe(&error)) };
+        let why = format!("{} {:.500}", status.code, status.message);
+        match status.code {
+            401 => Self::Unauthorized(why),
+            403 => Self::Forbidden(why),
+            410 => Self::Expired,
+            _ => Self::Failed(why),
+        }
+    }
+}
+
+fn check_count(services: &Services) -> Result<(), Break> {
+    if services.len() > MOST_SERVICES {
+        return Err(Break::Failed(format!("it has over {MOST_SERVICES} labelled Services")));
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
-    use std::convert::Infallible;
     use std::future::pending;
 
+    use kube::Client;
     use kube::client::Body;
     use serde_json::json;
 
@@ -204,7 +236,11 @@ mod tests {
             }
         });
         let news = Arc::new(Notify::new());
-        let watch = Watch::through(Client::new(server, "red"), "red", news.clone());
+        let watch = Watch::through(
+            ServiceApi::through(Client::new(server, "red"), "red"),
+            "red",
+            news.clone(),
+        );
         while watch.sight().outage.is_none() {
             timeout(QUIET + LIST_PATIENCE * 2, news.notified()).await.expect("no outage was seen");
         }

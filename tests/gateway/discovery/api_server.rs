@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, routing};
 use parking_lot::Mutex;
@@ -34,12 +35,20 @@ struct Cluster {
     watches: Vec<(String, UnboundedSender<String>)>,
     refusal: Option<Refusal>,
     refused: usize,
+    /// When each request came, and its query.
+    requests: Vec<(Instant, HashMap<String, String>)>,
+    /// The one that has replaced [`TOKEN`].
+    new_token: Option<String>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Refusal {
     Everything(u16),
     LaterPages,
+    /// As priority and fairness does it: 429 in plain text, with `Retry-After: 2`.
+    Overload,
+    /// Each watch ends as soon as it has begun.
+    Watches,
 }
 
 impl ApiServer {
@@ -56,7 +65,7 @@ impl ApiServer {
     pub fn kubeconfig(&self) -> Value {
         json!({
             "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", self.address)}}],
-            "users": [{"name": "u", "user": {"token": TOKEN}}],
+            "users": [{"name": "u", "user": {"token": self.cluster.lock().token()}}],
             "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
             "current-context": "x",
         })
@@ -100,12 +109,35 @@ impl ApiServer {
         cluster.break_watches(500);
     }
 
+    /// Ends each watch in good order, after a bookmark at this resource version.
+    pub async fn end_watches_at(&self, version: &str) {
+        until("a watch", || !self.cluster.lock().watches.is_empty()).await;
+        let mark = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"resourceVersion": version}});
+        for (_, watch) in self.cluster.lock().watches.drain(..) {
+            watch.send(format!("{}\n", json!({"type": "BOOKMARK", "object": mark}))).ok();
+        }
+    }
+
+    pub fn rotate_token(&self) {
+        let cluster = &mut *self.cluster.lock();
+        cluster.new_token = Some("the-next-token".into());
+        cluster.watches.clear();
+    }
+
+    pub fn requests(&self) -> Vec<(Instant, HashMap<String, String>)> {
+        self.cluster.lock().requests.clone()
+    }
+
     pub fn refused(&self) -> usize {
         self.cluster.lock().refused
     }
 }
 
 impl Cluster {
+    fn token(&self) -> String {
+        self.new_token.clone().unwrap_or(TOKEN.into())
+    }
+
     fn take(&mut self, name: &str) -> Option<Value> {
         let (namespace, name) = name.split_once('.')?;
         let is_it = |it: &Value| is_in(it, namespace) && it["metadata"]["name"] == name;
@@ -132,11 +164,19 @@ async fn answer(
     State(cluster): State<Arc<Mutex<Cluster>>>,
     Path(namespace): Path<String>,
     Query(query): Query<HashMap<String, String>>,
+    headers: HeaderMap,
 ) -> Response {
     assert_eq!(query["labelSelector"], "tollhouse/upstream=true");
     let cluster = &mut *cluster.lock();
     let number = |key| query.get(key).map_or(0, |text: &String| text.parse().unwrap());
+    cluster.requests.push((Instant::now(), query.clone()));
     let refusal = match cluster.refusal {
+        _ if headers["authorization"] != format!("Bearer {}", cluster.token()) => Some(401),
+        Some(Refusal::Overload) => {
+            return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")], "Later")
+                .into_response();
+        }
+        Some(Refusal::Watches) if query.contains_key("watch") => return ().into_response(),
         Some(Refusal::Everything(code)) => Some(code),
         Some(Refusal::LaterPages) if query.contains_key("continue") => Some(500),
         _ => None,

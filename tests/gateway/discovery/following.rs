@@ -129,3 +129,41 @@ async fn a_reload_keeps_what_was_discovered_and_follows_the_namespaces() {
     assert!(client.tool_names().await.is_empty());
     measures(&gateway, "upstreams", 0).await;
 }
+
+#[tokio::test]
+async fn a_watch_that_ends_goes_on_from_its_last_bookmark_without_a_list() {
+    let cluster = Cluster::start().await;
+    let (_gateway, client) = cluster.gateway(json!({"kubernetes": {"namespaces": "red"}})).await;
+    cluster.api.end_watches_at("77").await;
+    let (_, again) = found("the next watch", || cluster.api.requests().get(2).cloned()).await;
+    let asked = ["resourceVersion", "allowWatchBookmarks"].map(|key| &*again[key]);
+    assert_eq!(asked, ["77", "true"]);
+
+    cluster.api.apply("red.search", json!({}));
+    appears(&client, "search__echo").await;
+}
+
+/// A busy machine only makes the pauses longer.
+#[tokio::test]
+async fn a_server_that_asks_for_a_pause_or_ends_each_watch_at_once_is_not_hammered() {
+    for (refusal, least) in [(Refusal::Overload, 2000), (Refusal::Watches, 1000)] {
+        let cluster = Cluster::start().await;
+        cluster.api.refuse(Some(refusal));
+        let _running = cluster.gateway(json!({"kubernetes": {"namespaces": "red"}})).await;
+        let (third, _) = found("three requests", || cluster.api.requests().get(2).cloned()).await;
+        assert!((third - cluster.api.requests()[0].0).as_millis() >= least);
+    }
+}
+
+#[tokio::test]
+async fn a_kubeconfig_is_read_again_when_its_token_is_refused() {
+    let cluster = Cluster::start().await;
+    let (gateway, client) = cluster.gateway(json!({})).await;
+    cluster.api.rotate_token();
+    gateway.logged("401 as the test wanted").await;
+
+    let file = gateway.folder.path().join(".kube/config");
+    std::fs::write(file, cluster.api.kubeconfig().to_string()).unwrap();
+    cluster.api.apply("red.search", json!({}));
+    appears(&client, "search__echo").await;
+}

@@ -1,6 +1,6 @@
 //! Kubernetes Services as upstreams.
 
-mod api_server;
+pub mod api_server;
 mod commands;
 mod following;
 mod names;
