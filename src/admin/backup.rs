@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::{Office, Rejection};
-use crate::store::{Backup, Keys, Restored, StateDir};
+use crate::store::{Backup, Keys, Restored};
 
 impl Office {
     pub fn own_keys(&self) -> anyhow::Result<Keys> {
-        Keys::load(&self.config.secret, &StateDir::open(self.config.state_dir()?)?)
+        Keys::of(&self.config)
     }
 
     pub async fn backup(&self) -> anyhow::Result<Backup> {

@@ -74,11 +74,10 @@ impl WhoseCatalog {
 
 impl EntryReport {
     fn new(entry: &Entry) -> Self {
-        let definition = entry.definition(Era::Modern).as_object().unwrap_or_default();
         Self {
             name: entry.exposed.to_string(),
             target: entry.target.to_string(),
-            description: definition.str("description").map(String::from),
+            description: description_of(entry),
         }
     }
 }
@@ -87,4 +86,8 @@ pub fn viewer(gateway: &Gateway, profile: &str, caller: Caller) -> Result<Viewer
     let profile = (gateway.profile(profile))
         .ok_or_else(|| Rejection::invalid(format!("there is no profile `{profile}`")))?;
     Ok(Viewer { party: Party::local(Arc::new(caller)), profile: profile.clone() })
+}
+
+pub(super) fn description_of(entry: &Entry) -> Option<String> {
+    entry.definition(Era::Modern).as_object()?.str("description").map(String::from)
 }

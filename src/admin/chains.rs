@@ -11,7 +11,7 @@ use crate::audit::{Reader, Report, SigningKey, Tape, Verifier};
 use crate::config::{Config, Sink};
 use crate::gateway::Gateway;
 use crate::identity::Time;
-use crate::store::{Keys, RegisteredChain, StateDir};
+use crate::store::{Keys, RegisteredChain};
 
 static LAST_VERIFICATION: Mutex<Option<Verification>> = Mutex::new(None);
 /// Held while the whole log is read.
@@ -116,7 +116,7 @@ impl Verification {
         let folder = audit_folder(config)?;
         let _alone = (VERIFYING.try_lock())
             .ok_or_else(|| Rejection::unavailable("the log is being verified already"))?;
-        let keys = Keys::load(&config.secret, &StateDir::open(config.state_dir()?)?)?;
+        let keys = Keys::of(config)?;
         let keys = SigningKey::all(&config.audit, &keys)?.iter().map(SigningKey::public).collect();
         let (mut verifier, at) = (Verifier::new(keys, false), Time::now().to_string());
         let (tapes, is_known) = (tapes(config)?, registered.is_some());

@@ -121,8 +121,9 @@ impl Court {
             annotations: case.annotations.as_ref().or(listed),
             is_listed: case.is_listed || listed.is_some(),
         };
-        let is_plain =
-            || !uri::climbs(original) && upstream.includes(kind, &uri::plain_spelling(original));
+        let is_plain = || {
+            !uri::is_ambiguous(original) && upstream.includes(kind, &uri::plain_spelling(original))
+        };
         let is_exposed = upstream.includes(kind, original)
             && (kind != Kind::Resource || target.is_listed || is_plain());
         let facts = Facts {

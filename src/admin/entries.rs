@@ -6,6 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::catalog::description_of;
 use super::court::{Decision, Finding};
 use super::{Persona, Rejection, viewer};
 use crate::catalog::{Entry, Snapshot, View, Viewer};
@@ -223,8 +224,4 @@ fn rank(entry: &Entry, words: &[&str]) -> Option<u8> {
     }
     let description = description_of(entry)?.to_lowercase();
     rest.all(|word| description.contains(word)).then_some(1)
-}
-
-fn description_of(entry: &Entry) -> Option<String> {
-    entry.definition(Era::Modern).as_object()?.str("description").map(String::from)
 }

@@ -12,6 +12,9 @@ use crate::gateway::Gateway;
 use crate::identity::Roster;
 use crate::store::Database;
 
+/// A reason goes into refusals.
+const LONGEST_REASON: usize = 500;
+
 /// The state of a gateway, and someone who works on it.
 pub struct Office {
     pub(super) config: Arc<Config>,
@@ -50,6 +53,20 @@ impl Office {
 
     pub(super) async fn roster(&self) -> anyhow::Result<Roster> {
         Roster::load(&self.config.auth, &self.database).await
+    }
+
+    /// The upstream of a target, and the name within it if there is one.
+    pub(super) fn split_target<'a>(
+        &self,
+        target: &'a str,
+    ) -> Result<(&'a str, Option<&'a str>), Rejection> {
+        let (upstream, name) =
+            target.split_once('/').map_or((target, None), |(one, name)| (one, Some(name)));
+        if self.config.possible_upstream(upstream).is_some() {
+            return Ok((upstream, name));
+        }
+        let help = "a target is an upstream, or upstream/original-name";
+        Err(Rejection::conflict(format!("there is no upstream `{upstream}`; {help}")))
     }
 
     /// Makes a change that gives access. While the log cannot be written, it is not made.
@@ -103,4 +120,13 @@ impl Office {
         let why = "it was done, but the audit log cannot be written";
         if is_recorded { Ok(()) } else { Err(Rejection::unavailable(why)) }
     }
+}
+
+pub(super) fn check_reason(reason: &str) -> Result<(), Rejection> {
+    if reason.chars().count() > LONGEST_REASON {
+        return Err(Rejection::invalid(format!(
+            "a reason has at most {LONGEST_REASON} characters"
+        )));
+    }
+    Ok(())
 }

@@ -44,14 +44,16 @@ impl Persona {
             Some(key) => (&key.groups, &key.scopes, &key.client),
             None => (&self.groups, &self.scopes, &self.client),
         };
-        Caller {
+        let mut caller = Caller {
             id: self.user.as_deref().map_or(Caller::anonymous().id, Arc::from),
             groups: groups.clone(),
             scopes: scopes.clone(),
             client: client.clone(),
             claims: self.claims.clone().unwrap_or_default(),
             ..Caller::default()
-        }
+        };
+        caller.add_implied_scopes(&config.auth);
+        caller
     }
 
     fn is_described(&self) -> bool {

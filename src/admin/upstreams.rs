@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::office::check_reason;
 use super::{Office, Rejection};
 use crate::catalog::{Health, Snapshot};
 use crate::config::UpstreamConfig;
@@ -12,9 +13,6 @@ use crate::gateway::Gateway;
 use crate::identity::Time;
 use crate::mcp::Kind;
 use crate::store::switches::Disabled;
-
-/// A reason goes into every refusal.
-const LONGEST_REASON: usize = 500;
 
 #[derive(Args, Deserialize, Serialize, JsonSchema)]
 #[group(skip)]
@@ -99,20 +97,12 @@ impl Office {
         Disable { target, reason }: Disable,
         running: Option<&Gateway>,
     ) -> Result<Switched, Rejection> {
-        let (upstream, tool) =
-            target.split_once('/').map_or((&*target, None), |(name, tool)| (name, Some(tool)));
-        if self.config.possible_upstream(upstream).is_none() {
-            let help = "a target is an upstream, or upstream/original-name";
-            return Err(Rejection::conflict(format!("there is no upstream `{upstream}`; {help}")));
-        }
+        let (upstream, tool) = self.split_target(&target)?;
         if tool.is_some_and(|tool| tool.is_empty() || tool.contains(['*', '?'])) {
             return Err(Rejection::invalid("name one tool, or the whole upstream; not a glob"));
         }
         let reason = reason.unwrap_or_else(|| "no reason given".into());
-        if reason.chars().count() > LONGEST_REASON {
-            let why = format!("a reason has at most {LONGEST_REASON} characters");
-            return Err(Rejection::invalid(why));
-        }
+        check_reason(&reason)?;
         let details = json!({"target": target, "reason": reason});
         let disabled = Disabled { reason, actor: self.actor_name(), since: Time::now().0 / 1000 };
         let disable = self.database.disable(target.clone(), disabled);

@@ -10,7 +10,7 @@ use crate::store::Database;
 use crate::upstream::Host;
 
 const MEETING_PATIENCE: Duration = Duration::from_secs(10);
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_millis(250);
 const REGISTER_INTERVAL: Duration = Duration::from_mins(1);
 
 /// Keeps in touch with the other replicas from now on, and waits a moment for the first contact.
@@ -25,6 +25,7 @@ pub(super) async fn meet_peers(host: &Host) {
 pub(super) async fn keep(database: Database, audit: Arc<Audit>) {
     let Some(redis) = database.redis() else { return };
     let (mut reported, mut registered) = (None, None::<Instant>);
+    let mut upsets = database.upsets();
     loop {
         let emptied_at = redis.lost_data_at();
         if std::mem::replace(&mut reported, emptied_at) != emptied_at && emptied_at.is_some() {
@@ -37,9 +38,10 @@ pub(super) async fn keep(database: Database, audit: Arc<Audit>) {
             audit.event("store_emptied", json!({"found_at": emptied_at, "wholly": is_whole_loss}));
             registered = None;
         }
-        if registered.is_none_or(|at| at.elapsed() > REGISTER_INTERVAL) {
+        if registered.is_none_or(|at| at.elapsed() >= REGISTER_INTERVAL) {
             registered = audit.register(&database).await.ok().map(|()| Instant::now());
         }
-        tokio::time::sleep(LOOK_INTERVAL).await;
+        let due = registered.map_or(RETRY, |at| REGISTER_INTERVAL.saturating_sub(at.elapsed()));
+        tokio::time::timeout(due, upsets.next()).await.ok();
     }
 }

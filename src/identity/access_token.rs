@@ -119,7 +119,7 @@ impl Identity {
             "iat": issued, "exp": expires, "jti": hex::encode(random::<12>()),
             "person": person,
         });
-        match signers[1].sign("at+jwt", &claims).map_err(unverifiable)? {
+        match signers[1].sign("at+jwt", &claims).map_err(Denied::unverifiable)? {
             token if token.len() <= LONGEST_TOKEN => Ok((token, expires - issued)),
             _ => Err(Denied::invalid(
                 "its claims are too many for a token; have the provider send fewer",
@@ -216,10 +216,6 @@ impl Identity {
     fn signers(&self) -> Result<Arc<[Signer; 3]>, Denied> {
         let server =
             self.auth.server.as_ref().ok_or_else(|| Denied::invalid("auth.server is off"))?;
-        self.tokens.signers(server.key_rotation.0).map_err(unverifiable)
+        self.tokens.signers(server.key_rotation.0).map_err(Denied::unverifiable)
     }
-}
-
-fn unverifiable(error: anyhow::Error) -> Denied {
-    Denied::Unverifiable(format!("{error:#}"))
 }

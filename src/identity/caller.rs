@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::revocation::Revocation;
-use crate::config::{ANONYMOUS, Secret};
+use crate::config::{ANONYMOUS, AuthConfig, KeyDigest, Secret};
 
 /// Stable across a user's tokens, and unique across sources of identity. It keys all state.
 pub type UserId = Arc<str>;
@@ -40,7 +40,20 @@ impl Caller {
     /// [`Self::is_like`], for callers on different replicas.
     pub fn likeness(&self) -> String {
         let all = serde_json::json!([self.id, self.groups, self.scopes, self.client]);
-        hex::encode(crate::config::KeyDigest::of(all.to_string().as_bytes()).0)
+        KeyDigest::of(all.to_string().as_bytes()).hex()
+    }
+
+    /// Adds the scopes that its own imply, and those that these do.
+    pub fn add_implied_scopes(&mut self, auth: &AuthConfig) {
+        let mut next = 0;
+        while let Some(scope) = self.scopes.get(next) {
+            for implied in auth.implied_scopes.get(scope).into_iter().flat_map(|all| all.iter()) {
+                if !self.scopes.contains(&implied.0) {
+                    self.scopes.push(implied.0.clone());
+                }
+            }
+            next += 1;
+        }
     }
 
     pub fn is_anonymous(&self) -> bool {

@@ -1,15 +1,12 @@
 //! A credential that has been verified, and why one may not be.
 
-use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
-
-use chrono::{DateTime, SecondsFormat, Utc};
 
 use super::access_token::Delegation;
 use super::resources::Reach;
 use super::{Caller, ClientCertificate};
 use crate::config::KeyDigest;
+use crate::store::Time;
 
 pub struct Credential {
     pub caller: Arc<Caller>,
@@ -47,6 +44,14 @@ pub enum Denied {
 }
 
 impl Denied {
+    pub fn invalid(cause: impl Into<String>) -> Self {
+        Self::Invalid(cause.into())
+    }
+
+    pub fn unverifiable(error: impl Into<anyhow::Error>) -> Self {
+        Self::Unverifiable(format!("{:#}", error.into()))
+    }
+
     /// As the metrics name it.
     pub fn reason(&self) -> &'static str {
         match self {
@@ -56,10 +61,6 @@ impl Denied {
         }
     }
 }
-
-/// Milliseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time(pub i64);
 
 impl Credential {
     /// Whether its user gave it to an MCP client, which is no leave to administer the gateway.
@@ -75,42 +76,5 @@ impl Credential {
     pub(super) fn is_fresh(&self) -> bool {
         !self.caller.revocation.has_happened()
             && self.good_until().is_none_or(|until| Time::now() < until)
-    }
-}
-
-impl Denied {
-    pub(super) fn invalid(cause: impl Into<String>) -> Self {
-        Self::Invalid(cause.into())
-    }
-}
-
-impl Time {
-    pub fn now() -> Self {
-        Self(Utc::now().timestamp_millis())
-    }
-
-    #[must_use]
-    pub fn plus(self, period: Duration) -> Self {
-        Self(self.0.saturating_add(period.as_millis().try_into().unwrap_or(i64::MAX)))
-    }
-
-    /// Zero for a time that has passed.
-    pub fn remaining(self) -> Duration {
-        Duration::from_millis(self.0.saturating_sub(Self::now().0).try_into().unwrap_or(0))
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match DateTime::from_timestamp_millis(self.0) {
-            Some(time) => f.write_str(&time.to_rfc3339_opts(SecondsFormat::Secs, true)),
-            None => write!(f, "{} s from 1970", self.0 / 1000),
-        }
-    }
-}
-
-impl serde::Serialize for Time {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }

@@ -24,13 +24,15 @@ mod verify;
 pub use access_token::Access;
 pub use caller::{Caller, UserId};
 pub use certificate::ClientCertificate;
-pub use credential::{Credential, Denied, Time};
+pub use credential::{Credential, Denied};
 pub use person::{Person, Source};
 pub use provider::Provider;
 pub use resources::Resources;
 pub use roster::{Change, Roster, generate_key};
 pub use signer::Signer;
 pub use verify::{Identity, Presented, source_of};
+
+pub use crate::store::Time;
 
 /// The `typ` of the JWTs that the gateway signs for upstreams. No such token signs anyone in.
 pub const ASSERTION_TYPE: &str = "tollhouse-assertion+jwt";

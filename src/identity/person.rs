@@ -81,7 +81,7 @@ impl Identity {
         let server = self.auth.server.as_ref().ok_or_else(|| off("at the gateway"))?;
         let (roster, signed_in) = (self.roster.load(), Time(person.signed_in));
         let mut until = signed_in.plus(server.max_session.0);
-        let caller = match &person.source {
+        let mut caller = match &person.source {
             Source::Key(_) if !server.takes_keys() => return Err(off("by key")),
             Source::Key(digest) => {
                 let digest = KeyDigest(*digest);
@@ -105,6 +105,7 @@ impl Identity {
         if until <= Time::now() {
             return Err(Denied::invalid(format!("the session of {} ended at {until}", caller.id)));
         }
+        caller.add_implied_scopes(&self.auth);
         Ok(Recognised { caller, until })
     }
 

@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
-use http::header::{ACCEPT, USER_AGENT};
 use http::request::Builder;
 use http::{Request, StatusCode};
-use http_body_util::Full;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use crate::config::{HttpUrl, IssuerConfig, IssuerUrl, is_protected};
-use crate::net::{Client, describe, read_body};
+use crate::net::Client;
+use crate::net::oauth::metadata_places;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_ANSWER: usize = 1 << 20;
@@ -37,7 +36,8 @@ impl Provider {
     /// The first of the issuer's metadata documents that has a URL under `key`.
     pub async fn metadata_with(&self, key: &str) -> anyhow::Result<Document> {
         let mut fault = None;
-        for place in self.metadata_places() {
+        // OpenID Connect's document comes first, since only it need name UserInfo.
+        for place in metadata_places(&self.issuer.url).into_iter().rev() {
             match self.get(&place).await.and_then(|found| self.read_url(&found, key).and(Ok(found)))
             {
                 Ok(metadata) => return Ok(metadata),
@@ -54,31 +54,14 @@ impl Provider {
     }
 
     pub async fn send(&self, request: Builder, body: Bytes) -> anyhow::Result<Document> {
-        let request = request.header(ACCEPT, "application/json").header(USER_AGENT, "tollhouse");
-        let exchange = async {
-            let response = self.client.send(request.body(Full::new(body))?).await;
-            let mut response = response.map_err(|error| anyhow!(describe(&error)))?;
-            if response.status() != StatusCode::OK {
-                bail!(StatusCodeError(response.status()));
-            }
-            let text = read_body(response.body_mut(), MAX_ANSWER).await?;
-            serde_json::from_slice(&text).ok().context("the answer is not a JSON object")
-        };
-        timeout(PATIENCE, exchange).await.ok().context("there was no answer in 5 s")?
-    }
-
-    /// OpenID Connect appends to the issuer's path, and RFC 8414 goes before it.
-    fn metadata_places(&self) -> Vec<String> {
-        let origin = self.issuer.url.origin().ascii_serialization();
-        let path = self.issuer.url.path().trim_end_matches('/');
-        let mut places = vec![
-            format!("{origin}{path}/.well-known/openid-configuration"),
-            format!("{origin}/.well-known/oauth-authorization-server{path}"),
-        ];
-        if !path.is_empty() {
-            places.push(format!("{origin}/.well-known/openid-configuration{path}"));
+        let answer = timeout(PATIENCE, self.client.exchange_json(request, body, MAX_ANSWER)).await;
+        let answer =
+            answer.ok().context("there was no answer in 5 s")?.map_err(anyhow::Error::msg)?;
+        match (answer.status(), answer.into_body()) {
+            (StatusCode::OK, Value::Object(document)) => Ok(document),
+            (StatusCode::OK, _) => bail!("the answer is not a JSON object"),
+            (status, _) => bail!(StatusCodeError(status)),
         }
-        places
     }
 
     pub fn read_url(&self, metadata: &Document, key: &str) -> anyhow::Result<HttpUrl> {

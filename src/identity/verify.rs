@@ -215,13 +215,14 @@ impl Identity {
         presented: Presented<'_>,
         source: Option<IpAddr>,
     ) -> Result<Arc<Credential>, Denied> {
-        let credential = match (presented, &self.certificates) {
+        let mut credential = match (presented, &self.certificates) {
             (Presented::Bearer(token), _) => self.verify_token(token, source).await?,
             (Presented::Certificate(chain), Some(certificates)) => certificates.read(chain)?,
             (Presented::Certificate(_), None) => {
                 return Err(Denied::invalid("certificates identify nobody here"));
             }
         };
+        Arc::make_mut(&mut credential.caller).add_implied_scopes(&self.auth);
         // In this order, a revocation is seen either by the check or by the next review.
         self.admitted.add(&credential);
         self.check(&credential.caller, &credential.basis, credential.issued)?;

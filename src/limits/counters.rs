@@ -212,20 +212,33 @@ impl Claim {
     pub fn pace(&self) -> Option<Pace> {
         self.limit.pace.filter(|_| self.charge != Charge::Nothing)
     }
+
+    /// Of what stands in its way, the cause with the longest wait.
+    pub fn obstacle(
+        &self,
+        spent_until: Option<DateTime<Utc>>,
+        early_by: Option<Duration>,
+        is_full: bool,
+        at: Moment,
+    ) -> Option<(Cause, Duration)> {
+        let left = spent_until.map(|end| (end - at.date).to_std().unwrap_or_default());
+        let quota = self.quota().map(Cause::Quota).zip(left);
+        let rate = self.pace().map(|pace| Cause::Rate(pace.rate)).zip(early_by);
+        let full =
+            self.limit.concurrent.map(Cause::Concurrent).zip(is_full.then_some(GUESSED_WAIT));
+        [quota, rate, full].into_iter().flatten().max_by_key(|(_, wait)| *wait)
+    }
 }
 
 impl Counter {
     fn obstacle(&self, claim: &Claim, at: Moment) -> Option<(Cause, Duration)> {
-        let quota = claim.quota().zip(self.block(at)).and_then(|(quota, block)| {
-            let wait = (block.ends - at.date).to_std().unwrap_or_default();
-            (block.left == 0 && block.is_last).then_some((Cause::Quota(quota), wait))
-        });
-        let rate = claim.pace().and_then(|pace| {
-            Some((Cause::Rate(pace.rate), pace.try_call(self.backlog(at)).err()?))
-        });
-        let concurrent = claim.limit.concurrent.filter(|most| self.running >= *most);
-        let concurrent = concurrent.map(|most| (Cause::Concurrent(most), GUESSED_WAIT));
-        [quota, rate, concurrent].into_iter().flatten().max_by_key(|(_, wait)| *wait)
+        let spent = self.block(at).filter(|block| block.left == 0 && block.is_last);
+        claim.obstacle(
+            spent.map(|block| block.ends),
+            claim.pace().and_then(|pace| pace.try_call(self.backlog(at)).err()),
+            claim.limit.concurrent.is_some_and(|most| self.running >= most),
+            at,
+        )
     }
 
     fn needs_block(&self, claim: &Claim, at: Moment) -> bool {

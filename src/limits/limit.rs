@@ -5,13 +5,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use serde::Serialize;
 
 use super::counters::Claim;
 use super::meter::Pace;
 use super::{Cause, Charge, Exceeded};
-use crate::config::{Condition, Fallback, LimitConfig, LimitStatus, Parts, Per, Quota};
+use crate::config::{Condition, Fallback, KeyDigest, LimitConfig, LimitStatus, Parts, Per, Quota};
 use crate::identity::source_of;
 use crate::policy::{Facts, Fingerprint, Selector, Truth};
 
@@ -115,8 +114,8 @@ impl Limit {
 
     /// How the store names the owner's counter. A digest keeps it short, even with a long URI in it.
     pub fn counter_name(&self, owner: &Owner) -> String {
-        let owner = digest(&SHA256, &serde_json::to_vec(owner).expect("its keys are strings"));
-        format!("{}:{}", hex::encode(&owner.as_ref()[..16]), self.name)
+        let owner = KeyDigest::of(&serde_json::to_vec(owner).expect("its keys are strings"));
+        format!("{}:{}", owner.half(), self.name)
     }
 
     pub fn exceeded(&self, cause: Cause, retry_after: Duration) -> Exceeded {

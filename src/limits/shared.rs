@@ -63,7 +63,7 @@ impl Shared {
         }
         attempt.refused();
         let obstacles =
-            claims.iter().zip(&readings).flat_map(|(claim, it)| obstacles(claim, it, at));
+            claims.iter().zip(&readings).filter_map(|(claim, it)| obstacle(claim, it, at));
         let longest = obstacles.max_by_key(|exceeded| exceeded.retry_after);
         Err(longest.unwrap_or_else(|| claims[0].limit.exceeded(Cause::Uncountable, GUESSED_WAIT)))
     }
@@ -106,14 +106,10 @@ pub(super) fn meter_of(claim: &Claim, owner: &Owner, at: Moment) -> Meter {
     }
 }
 
-fn obstacles(claim: &Claim, reading: &Reading, at: Moment) -> impl Iterator<Item = Exceeded> {
+fn obstacle(claim: &Claim, reading: &Reading, at: Moment) -> Option<Exceeded> {
     let spent = claim.quota().filter(|quota| reading.spent >= quota.calls.get().cast_signed());
-    let quota = spent.map(|quota| {
-        (Cause::Quota(quota), (at.end_of(quota.span) - at.date).to_std().unwrap_or_default())
-    });
-    let rate = claim.pace().filter(|_| !reading.wait.is_zero());
-    let rate = rate.map(|pace| (Cause::Rate(pace.rate), reading.wait));
-    let full = claim.limit.concurrent.filter(|_| reading.is_full);
-    let full = full.map(|most| (Cause::Concurrent(most), GUESSED_WAIT));
-    [quota, rate, full].into_iter().flatten().map(|(cause, wait)| claim.limit.exceeded(cause, wait))
+    let early_by = Some(reading.wait).filter(|wait| !wait.is_zero());
+    let (cause, wait) =
+        claim.obstacle(spent.map(|quota| at.end_of(quota.span)), early_by, reading.is_full, at)?;
+    Some(claim.limit.exceeded(cause, wait))
 }

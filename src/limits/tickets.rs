@@ -40,7 +40,7 @@ impl Tickets {
         if let Some(database) = &self.shared
             && self.own.remove(&ticket).is_some()
         {
-            database.put(&SHARED, &hex::encode(ticket.0), &(), Some(self.lifetime)).await.ok();
+            database.put(&SHARED, &ticket.hex(), &(), Some(self.lifetime)).await.ok();
         }
     }
 
@@ -56,7 +56,7 @@ impl Tickets {
     pub async fn redeem(&self, ticket: Ticket) -> bool {
         match &self.shared {
             Some(database) => {
-                matches!(database.take(&SHARED, &hex::encode(ticket.0)).await, Ok(Some(())))
+                matches!(database.take(&SHARED, &ticket.hex()).await, Ok(Some(())))
             }
             None => self.own.remove(&ticket).is_some(),
         }

@@ -18,6 +18,8 @@ pub use acceptor::Acceptor;
 pub use basic::basic_authorization;
 pub use body::{BodyError, next_chunk, read_body, read_body_while};
 pub use client::{Client, describe};
+#[cfg(any(test, fuzzing))]
+pub use direct::{framing, head};
 pub use expiry::expiry_of;
 pub use fence::Fence;
 pub use origin::{OriginClient, ResponseBody, SendError, read_response};

@@ -11,6 +11,7 @@ use http_body_util::Full;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
+use url::Url;
 use url::form_urlencoded::Serializer;
 
 use super::{Client, basic_authorization, describe, read_body};
@@ -18,6 +19,9 @@ use crate::config::{ClientAuth, KeyDigest, Secret};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_ANSWER: usize = 256 << 10;
+/// A client must not use a token of a type that it does not implement (RFC 6749, 7.1), and `N_A`
+/// is no access token (RFC 8693). Servers give bearer tokens under many other names, or none.
+const NOT_BEARER: [&str; 3] = ["DPoP", "mac", "N_A"];
 
 /// What an OAuth server knows the gateway by. It is stored only sealed.
 #[derive(Clone, Deserialize, Serialize)]
@@ -66,6 +70,10 @@ impl Registration {
             let error = text("error").unwrap_or("no access_token".into());
             return Err(TokenError::Refused { status, error });
         };
+        let kind = text("token_type").unwrap_or_default();
+        if NOT_BEARER.iter().any(|known| known.eq_ignore_ascii_case(&kind)) {
+            return Err(TokenError::Refused { status, error: format!("its token_type is {kind}") });
+        }
         let seconds = body["expires_in"].as_u64().or_else(|| text("expires_in")?.parse().ok());
         Ok(Issued {
             access_token,
@@ -122,6 +130,20 @@ impl Client {
         let answer = timeout(PATIENCE, exchange).await.map_err(|_| format!("waited {PATIENCE:?}"));
         answer?.map_err(|error| describe(&*error))
     }
+}
+
+/// Where an issuer may keep its metadata, in the order that MCP gives. RFC 8414 goes before the
+/// issuer's path, and OpenID Connect before or after it.
+pub fn metadata_places(issuer: &Url) -> Vec<String> {
+    let (origin, path) =
+        (issuer.origin().ascii_serialization(), issuer.path().trim_end_matches('/'));
+    let mut places = vec![
+        format!("{origin}/.well-known/oauth-authorization-server{path}"),
+        format!("{origin}/.well-known/openid-configuration{path}"),
+        format!("{origin}{path}/.well-known/openid-configuration"),
+    ];
+    places.dedup();
+    places
 }
 
 /// The S256 challenge of a PKCE verifier (RFC 7636).

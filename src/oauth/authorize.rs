@@ -90,8 +90,10 @@ impl Browser {
 
     fn complete(&self, request: &mut Request) -> Result<(), (&'static str, &'static str)> {
         let (query, resources) = (&self.query, &self.server.identity.resources);
-        if query.get("response_type") != Some("code") {
-            return Err(("unsupported_response_type", "response_type must be code"));
+        match query.get("response_type") {
+            Some("code") => {}
+            Some(_) => return Err(("unsupported_response_type", "response_type must be code")),
+            None => return Err(("invalid_request", "response_type is missing")),
         }
         let is_digest = |text: &&str| {
             text.len() == 43
@@ -105,10 +107,9 @@ impl Browser {
         if is_longer("state", MAX_STATE) || is_longer("scope", MAX_SCOPE) {
             return Err(("invalid_request", "state or scope is too long"));
         }
-        let resource =
-            query.get("resource").map_or_else(|| Some(resources.url("")), |it| resources.named(it));
+        let resource = query.resource(resources, &resources.url(""));
         request.resource =
-            resource.ok_or(("invalid_target", "resource is no endpoint of this gateway"))?;
+            resource.ok_or(("invalid_target", "resource is not one endpoint of this gateway"))?;
         request.scopes = query.scopes();
         Ok(())
     }

@@ -17,8 +17,7 @@ use super::page::{Page, Text};
 use super::parameters::Parameters;
 use super::{SUBMIT_PATH, Server, authorize};
 use crate::identity::{Caller, Denied, Person};
-use crate::store::{Purpose, Table, random};
-use crate::upstream::key_of;
+use crate::store::{Purpose, Table, key_of, random};
 
 /// By [`key_of`] the user and the digest of the cookie's secret.
 const SESSIONS: Table<Person> = Table::new("oauth_browsers");
@@ -129,7 +128,7 @@ impl Browser {
             }
             database.put(&SESSIONS, &key, &person, Some(SESSION_LIFETIME)).await
         };
-        store.await.map_err(super::unverifiable)?;
+        store.await.map_err(Denied::unverifiable)?;
         self.set_cookie("session", &format!("{prefix}{secret}"), SESSION_LIFETIME);
         let details =
             json!({"user": caller.id, "via": person.source.name(), "address": self.address});

@@ -124,11 +124,10 @@ impl Server {
 }
 
 impl Client {
-    pub fn has_secret(&self, sent: Option<&str>) -> bool {
+    pub fn has_secret(&self, sent: &str) -> bool {
         self.description.secret.as_ref().is_none_or(|digest| {
-            let is_same =
-                |sent| verify_slices_are_equal(digest.as_bytes(), digest_of(sent).as_bytes());
-            sent.is_some_and(|sent| is_same(sent).is_ok())
+            !sent.is_empty()
+                && verify_slices_are_equal(digest.as_bytes(), digest_of(sent).as_bytes()).is_ok()
         })
     }
 }
@@ -139,7 +138,7 @@ pub fn registered_id(sealed: &str) -> String {
 }
 
 pub fn digest_of(secret: &str) -> String {
-    hex::encode(KeyDigest::of(secret.as_bytes()).0)
+    KeyDigest::of(secret.as_bytes()).hex()
 }
 
 /// One short line, without the characters that hide or reorder the text around them.

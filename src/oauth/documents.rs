@@ -115,10 +115,11 @@ impl Server {
 
 fn age_allowed_by(headers: &HeaderMap) -> Duration {
     let lines = headers.get_all(CACHE_CONTROL).iter().filter_map(|line| line.to_str().ok());
-    let ages =
-        lines.flat_map(|line| line.split(',')).filter_map(|directive| match directive.trim() {
+    let ages = lines.flat_map(|line| line.split(',')).filter_map(|directive| {
+        match &*directive.trim().to_ascii_lowercase() {
             "no-store" | "no-cache" => Some(0),
             other => other.strip_prefix("max-age=")?.parse().ok(),
-        });
+        }
+    });
     ages.min().map_or(USUAL_AGE, Duration::from_secs).min(GREATEST_AGE)
 }

@@ -6,10 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Server, unverifiable};
+use super::Server;
 use crate::identity::{Denied, Person, Time};
-use crate::store::{Edit, Table};
-use crate::upstream::key_of;
+use crate::store::{Edit, Table, key_of};
 
 /// By [`key_of`] the user and the grant's id.
 const GRANTS: Table<Grant> = Table::new("oauth_grants");
@@ -66,7 +65,7 @@ impl Server {
 
     /// The grant of a ticket that may be used. One that was used before ends the grant.
     pub(super) async fn grant_for(&self, ticket: &Ticket) -> Result<Grant, Denied> {
-        let grant = self.grant(&ticket.key).await.map_err(unverifiable)?;
+        let grant = self.grant(&ticket.key).await.map_err(Denied::unverifiable)?;
         let grant =
             grant.filter(|grant| !self.identity.has_revoked(&grant.id)).ok_or_else(ended)?;
         // Within the grace it is probably the same client, in another window.
@@ -97,7 +96,7 @@ impl Server {
             (Edit::Keep, if ticket.was_last_of(&grant) { Ok(next) } else { Err(Some(grant)) })
         };
         let advanced = self.gateway.database.update(&GRANTS, &ticket.key, advance).await;
-        match advanced.map_err(unverifiable)? {
+        match advanced.map_err(Denied::unverifiable)? {
             Ok(number) => Ok(Ticket { key: ticket.key.clone(), number }),
             Err(Some(grant)) => Err(self.revoke_for_reuse(&grant).await),
             Err(None) => Err(ended()),
@@ -125,12 +124,15 @@ impl Server {
     /// Removes the revoked grants that a store has brought back by going back in time.
     pub(super) async fn keep_revoked(&self) {
         let Some(redis) = self.gateway.database.redis() else { return };
-        let mut swept = None;
+        let (mut changes, mut swept) = (self.gateway.database.upsets(), None);
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            changes.next().await;
             let rewound_at = redis.rewound_at();
-            if rewound_at != swept && self.remove_revoked().await.is_ok() {
-                swept = rewound_at;
+            if rewound_at != swept {
+                match self.remove_revoked().await {
+                    Ok(()) => swept = rewound_at,
+                    Err(_) => changes.retry().await,
+                }
             }
         }
     }
@@ -149,7 +151,9 @@ impl Server {
             "a code or refresh token of {} was used twice, so its grant is revoked",
             grant.user
         );
-        self.revoke(grant, "reuse").await.map_or_else(unverifiable, |()| Denied::Invalid(cause))
+        self.revoke(grant, "reuse")
+            .await
+            .map_or_else(Denied::unverifiable, |()| Denied::Invalid(cause))
     }
 }
 
@@ -176,5 +180,5 @@ impl Grant {
 }
 
 fn ended() -> Denied {
-    Denied::Invalid("its grant has expired, or was revoked".into())
+    Denied::invalid("its grant has expired, or was revoked")
 }

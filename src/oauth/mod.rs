@@ -7,6 +7,7 @@
 mod account;
 mod authorize;
 mod browser;
+mod client_auth;
 mod clients;
 mod connect;
 mod documents;
@@ -207,8 +208,4 @@ impl Server {
         serde_json::from_slice(&self.gateway.sealer.open(purpose, &bound_to, sealed.as_bytes())?)
             .ok()
     }
-}
-
-fn unverifiable(error: impl Into<anyhow::Error>) -> Denied {
-    Denied::Unverifiable(format!("{:#}", error.into()))
 }

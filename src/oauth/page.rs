@@ -70,7 +70,7 @@ impl From<Denied> for Page {
 
 impl From<anyhow::Error> for Page {
     fn from(error: anyhow::Error) -> Self {
-        super::unverifiable(error).into()
+        Denied::unverifiable(error).into()
     }
 }
 

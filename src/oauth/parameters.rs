@@ -3,7 +3,13 @@
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded::parse;
 
-/// RFC 6749, 3.1: an empty one counts as absent, and none may come twice.
+use crate::identity::Resources;
+
+/// Those that OAuth allows once, and the fields of the gateway's forms. Any other may be repeated.
+const SINGLE: &str = "client_id client_secret code code_challenge code_challenge_method code_verifier error \
+    grant_type iss redirect_uri refresh_token response_type scope state token choice for intent key";
+
+/// RFC 6749, 3.1: an empty one counts as absent, and an unknown one is ignored.
 pub struct Parameters(Vec<(String, String)>);
 
 /// Those that a client asks for.
@@ -11,11 +17,12 @@ pub struct Parameters(Vec<(String, String)>);
 pub struct Scopes(pub Vec<String>);
 
 impl Parameters {
-    /// `None` if one is repeated with another value, or if there are absurdly many.
+    /// `None` if a single one is repeated with another value, or if there are absurdly many.
     pub fn read(encoded: &[u8]) -> Option<Self> {
         let mut all = Self(Vec::new());
         for (name, value) in parse(encoded).into_owned().filter(|(_, value)| !value.is_empty()) {
-            if all.0.len() == 64 || all.get(&name).is_some_and(|first| first != value) {
+            let differs = all.get(&name).is_some_and(|first| first != value);
+            if all.0.len() == 64 || differs && SINGLE.split(' ').any(|single| single == name) {
                 return None;
             }
             all.0.push((name, value));
@@ -25,6 +32,13 @@ impl Parameters {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The one endpoint that every `resource` means (RFC 8707), or without any, that `usual` does.
+    pub fn resource(&self, resources: &Resources, usual: &str) -> Option<String> {
+        let first = resources.named(self.get("resource").unwrap_or(usual))?;
+        let mut all = self.0.iter().filter(|(name, _)| name == "resource");
+        all.all(|(_, sent)| resources.named(sent).as_ref() == Some(&first)).then_some(first)
     }
 
     pub fn scopes(&self) -> Scopes {

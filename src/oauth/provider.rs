@@ -13,12 +13,11 @@ use url::Url;
 
 use super::parameters::Parameters;
 use super::throttle::Deed;
-use super::{CALLBACK_PATH, Server, unverifiable};
+use super::{CALLBACK_PATH, Server};
 use crate::config::{HttpUrl, OidcConfig};
 use crate::identity::{Denied, Person, Provider, Source, Time};
 use crate::net::oauth::{Issued, Registration, TokenError, challenge_of, is_from_issuer, lists};
-use crate::store::random;
-use crate::upstream::{in_turn, insist, key_of};
+use crate::store::{in_turn, insist, key_of, random};
 
 /// Any other refusal of the token endpoint is the operator's to mend.
 const ABOUT_THE_USER: [&str; 6] = [
@@ -93,13 +92,13 @@ impl Server {
     ) -> Result<Option<Person>, Denied> {
         let (config, endpoints) = (self.provider()?.0, self.endpoints().await?);
         if !is_from_issuer(answer.get("iss"), &config.issuer.text, endpoints.names_itself) {
-            return Err(invalid("the answer to a sign-in is not from the provider"));
+            return Err(Denied::invalid("the answer to a sign-in is not from the provider"));
         }
         let code = match (answer.get("error"), answer.get("code")) {
             (None, Some(code)) => code,
             (Some("access_denied"), _) => return Ok(None),
             (error, _) => {
-                return Err(invalid(format!(
+                return Err(Denied::invalid(format!(
                     "the provider answered `{:.60}`",
                     error.unwrap_or("no code")
                 )));
@@ -113,18 +112,20 @@ impl Server {
             ("redirect_uri", &redirect_uri),
         ];
         let issued = self.ask_provider(&form).await?;
-        let token =
-            issued.id_token.as_ref().ok_or_else(|| invalid("the provider gave no ID token"))?;
+        let token = issued
+            .id_token
+            .as_ref()
+            .ok_or_else(|| Denied::invalid("the provider gave no ID token"))?;
         let claims = self.identity.read_id_token(token, &config.client_id).await?;
         if claims.get("nonce").is_none_or(|nonce| *nonce != *errand.nonce) {
-            return Err(invalid("the ID token is of another sign-in"));
+            return Err(Denied::invalid("the ID token is of another sign-in"));
         }
         let person =
             Person { signed_in: Time::now().0, source: self.with_userinfo(claims, &issued).await? };
         let user = self.identity.recognise(&person)?.caller.id;
         self.keep_refresh_token(&user, &person, issued.refresh_token)
             .await
-            .map_err(unverifiable)?;
+            .map_err(Denied::unverifiable)?;
         Ok(Some(person))
     }
 
@@ -136,21 +137,21 @@ impl Server {
             return Err(Denied::Unverifiable(format!("{user} causes too many refreshes")));
         }
         let refresh = async {
-            let old = self.refresh_token(user, &name).await.map_err(unverifiable)?;
-            let old = old.ok_or_else(|| invalid("the provider gave no refresh token"))?;
+            let old = self.refresh_token(user, &name).await.map_err(Denied::unverifiable)?;
+            let old = old.ok_or_else(|| Denied::invalid("the provider gave no refresh token"))?;
             let issued = self
                 .ask_provider(&[("grant_type", "refresh_token"), ("refresh_token", &old)])
                 .await?;
             if let Some(new) = issued.refresh_token.as_ref().filter(|new| **new != old) {
                 insist(|| self.replace_refresh_token(user, &name, &old, new))
                     .await
-                    .map_err(unverifiable)?;
+                    .map_err(Denied::unverifiable)?;
             }
             Ok::<_, Denied>(issued)
         };
         let issued = in_turn(&self.gateway.database, &key_of(user, &name), refresh)
             .await
-            .map_err(unverifiable)??;
+            .map_err(Denied::unverifiable)??;
         let claims = match &issued.id_token {
             Some(token) => self.identity.read_id_token(token, &config.client_id).await?,
             None if self.endpoints().await?.userinfo.is_some() => earlier
@@ -158,17 +159,19 @@ impl Server {
                 .into_iter()
                 .filter(|(name, _)| name == "iss" || name == "sub")
                 .collect(),
-            None => return Err(invalid("the provider's refresh says nothing of the user")),
+            None => return Err(Denied::invalid("the provider's refresh says nothing of the user")),
         };
         let had_groups = !self.identity.recognise(person)?.caller.groups.is_empty();
         let person = Person { source: self.with_userinfo(claims, &issued).await?, ..*person };
         let caller = self.identity.recognise(&person)?.caller;
         if *caller.id != *user {
-            return Err(invalid("the provider's refresh names another user"));
+            return Err(Denied::invalid("the provider's refresh names another user"));
         }
         // They may be in ID tokens alone, and a user in no group passes the rules that deny one.
         if issued.id_token.is_none() && had_groups && caller.groups.is_empty() {
-            return Err(invalid("the provider's refresh has no ID token, and UserInfo no groups"));
+            return Err(Denied::invalid(
+                "the provider's refresh has no ID token, and UserInfo no groups",
+            ));
         }
         Ok(person)
     }
@@ -204,10 +207,10 @@ impl Server {
                 .header(AUTHORIZATION, format!("Bearer {}", issued.access_token));
             let more = self.provider()?.1.send(request, Bytes::new()).await;
             let mut more = more.map_err(|error| {
-                unverifiable(error.context("UserInfo cannot be read (userinfo)"))
+                Denied::unverifiable(error.context("UserInfo cannot be read (userinfo)"))
             })?;
             if more.get("sub") != claims.get("sub") {
-                return Err(invalid("UserInfo is about another user"));
+                return Err(Denied::invalid("UserInfo is about another user"));
             }
             more.extend(claims);
             claims = more;
@@ -222,8 +225,9 @@ impl Server {
         }
         let (config, provider) = self.provider()?;
         let found = Endpoints::discover(config, provider).await.map(Arc::new);
-        let found = found
-            .or_else(|error| known.map(|(last, _)| last).ok_or_else(|| unverifiable(error)))?;
+        let found = found.or_else(|error| {
+            known.map(|(last, _)| last).ok_or_else(|| Denied::unverifiable(error))
+        })?;
         *self.endpoints.0.lock() = Some((found.clone(), Time::now().plus(METADATA_AGE)));
         Ok(found)
     }
@@ -233,7 +237,7 @@ impl Server {
             .oidc
             .as_ref()
             .zip(self.identity.provider())
-            .ok_or_else(|| invalid("there is no provider"))
+            .ok_or_else(|| Denied::invalid("there is no provider"))
     }
 }
 
@@ -264,8 +268,4 @@ impl Endpoints {
             names_itself: *value("authorization_response_iss_parameter_supported") == true,
         })
     }
-}
-
-fn invalid(cause: impl Into<String>) -> Denied {
-    Denied::Invalid(cause.into())
 }

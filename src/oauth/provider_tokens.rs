@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::Server;
 use crate::identity::{Person, Source, Time};
-use crate::store::{Purpose, Table};
-use crate::upstream::key_of;
+use crate::store::{Purpose, Table, key_of};
 
 /// Sealed refresh tokens, by [`key_of`] the user and the time of their sign-in, or [`LAST`].
 const REFRESH_TOKENS: Table<String> = Table::new("oauth_provider_tokens");

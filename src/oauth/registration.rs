@@ -31,9 +31,7 @@ pub async fn register(
             .with(StatusCode::FORBIDDEN));
     }
     if !server.throttle.admits(Deed::Introduction(address)) {
-        let refusal =
-            Refusal::new("temporarily_unavailable", "too many registrations; wait a minute");
-        return Err(refusal.with(StatusCode::TOO_MANY_REQUESTS));
+        return Err(Refusal::too_many("registrations"));
     }
     let invalid = |why| Refusal::new("invalid_client_metadata", why);
     let metadata = serde_json::from_slice(&body).ok().filter(Value::is_object);

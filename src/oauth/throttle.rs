@@ -1,4 +1,4 @@
-//! Bounds how often anyone can make the server fetch, refresh or record something.
+//! Bounds how often anyone can make the server fetch, refresh, record or check something.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -28,6 +28,8 @@ pub enum Deed {
     Token(String),
     /// A refresh at the provider for this user.
     Refresh(String),
+    /// A wrong secret for this client, from this source.
+    WrongSecret(IpAddr, String),
 }
 
 impl Default for Throttle {
@@ -39,12 +41,28 @@ impl Default for Throttle {
 
 impl Throttle {
     pub fn admits(&self, deed: Deed) -> bool {
-        let (a_minute, deed) = match deed {
-            Deed::Introduction(address) => (60, Deed::Introduction(source_of(address))),
-            Deed::StrangersRecord => (600, deed),
-            Deed::LinkRecord(_) | Deed::Token(_) => (20, deed),
-            Deed::Refresh(_) => (60, deed),
+        let deed = match deed {
+            Deed::Introduction(address) => Deed::Introduction(source_of(address)),
+            other => other,
         };
-        self.0.get_with(deed, Arc::default).fetch_add(1, Ordering::Relaxed) < a_minute
+        let most = deed.most_in_a_minute();
+        self.0.get_with(deed, Arc::default).fetch_add(1, Ordering::Relaxed) < most
+    }
+
+    /// Whether no more would be admitted. It does not count as a deed.
+    pub fn is_spent(&self, deed: &Deed) -> bool {
+        self.0
+            .get(deed)
+            .is_some_and(|count| count.load(Ordering::Relaxed) >= deed.most_in_a_minute())
+    }
+}
+
+impl Deed {
+    fn most_in_a_minute(&self) -> u32 {
+        match self {
+            Self::StrangersRecord => 600,
+            Self::Introduction(_) | Self::Refresh(_) => 60,
+            Self::LinkRecord(_) | Self::Token(_) | Self::WrongSecret(..) => 20,
+        }
     }
 }

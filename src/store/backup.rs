@@ -6,25 +6,14 @@
 use std::io::{BufRead, Write};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use chrono::Utc;
+use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
 use super::backend::{Backend, Expected, Stored};
-use super::{Database, Engine, Keys};
+use super::schema::Keeping;
+use super::{Database, Engine, Keys, Time};
 
 const FORMAT: u32 = 1;
-/// Tables of what is good once or for a moment, and must not be good again after a restore.
-const LEFT_OUT: [&str; 8] = [
-    "approvals",
-    "approval_arguments",
-    "approval_answers",
-    "approval_rounds",
-    "round_tickets",
-    "oauth_browsers",
-    "refresh_turns",
-    "account_attempts",
-];
 
 /// What has been spent of one quota.
 #[derive(Deserialize, Serialize)]
@@ -74,13 +63,12 @@ impl Database {
     /// The tables are read one after another, while gateways go on writing.
     pub async fn backup(&self, keys: &Keys) -> anyhow::Result<Backup> {
         let mut tables: Vec<_> = self.backend().revisions().await?.into_keys().collect();
-        tables.retain(|table| !LEFT_OUT.contains(&table.as_str()));
+        tables.retain(|table| Keeping::of(table) != Some(Keeping::Fleeting));
         tables.sort();
         let mut entries = Vec::new();
         for table in tables {
             for (key, stored) in self.backend().scan(&table, "").await? {
-                let expires =
-                    stored.milliseconds().map(|left| Utc::now().timestamp_millis() + left);
+                let expires = stored.milliseconds().map(|left| Time::now().0 + left);
                 let value = serde_json::value::RawValue::from_string(stored.value)?;
                 entries.push(Entry { table: table.clone(), key, value, expires });
             }
@@ -111,8 +99,7 @@ impl Database {
         let expected = if overwrite { Expected::Anything } else { Expected::Exactly(None) };
         let mut restored = Restored { quotas: backup.quotas.len(), ..Restored::default() };
         for Entry { table, key, value, expires } in backup.entries {
-            let left =
-                expires.map(|at| u64::try_from(at.saturating_sub(Utc::now().timestamp_millis())));
+            let left = expires.map(|at| u64::try_from(at.saturating_sub(Time::now().0)));
             let Ok(left) = left.transpose() else { continue };
             let new =
                 Stored { value: value.get().into(), lifetime: left.map(Duration::from_millis) };
@@ -161,18 +148,12 @@ impl Backup {
 
     /// Reads all of it first, so that a damaged file changes nothing.
     pub fn read(from: impl BufRead) -> anyhow::Result<Self> {
-        let mut lines = from.lines().zip(1..).map(|(line, number)| {
+        let mut lines = from.lines();
+        let (key_ids, store_id) = read_header(&lines.next().transpose()?.unwrap_or_default())?;
+        let mut lines = lines.zip(2..).map(|(line, number)| {
             let line: Option<Line<Entry, Spent>> = serde_json::from_str(&line?).ok();
             line.with_context(|| format!("line {number} is not a line of a backup"))
         });
-        let Some(Line::TollhouseBackup { format, key_ids, store_id }) = lines.next().transpose()?
-        else {
-            bail!("it is not from `tollhouse store backup`");
-        };
-        ensure!(
-            format == FORMAT,
-            "it has format {format}, from a newer Tollhouse; run that version"
-        );
         let mut backup = Self { key_ids, store_id, entries: Vec::new(), quotas: Vec::new() };
         while let Some(line) = lines.next().transpose()? {
             match line {
@@ -185,5 +166,19 @@ impl Backup {
             }
         }
         bail!("it was cut short")
+    }
+}
+
+/// The ids of its keys and its store. Of a later format, nothing but the number can be relied on.
+fn read_header(line: &str) -> anyhow::Result<(Vec<String>, String)> {
+    let header: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
+    match (header["tollhouse_backup"]["format"].as_u64(), Line::<(), ()>::deserialize(&header)) {
+        (Some(format), _) if format > FORMAT.into() => {
+            bail!("it has format {format}, from a newer Tollhouse; run that version")
+        }
+        (_, Ok(Line::TollhouseBackup { format: FORMAT, key_ids, store_id })) => {
+            Ok((key_ids, store_id))
+        }
+        _ => bail!("it is not from `tollhouse store backup`"),
     }
 }

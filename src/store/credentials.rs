@@ -12,8 +12,8 @@ use crate::config::KeyDigest;
 /// By the digest in hexadecimal.
 pub(super) const API_KEYS: Table<ApiKey> = Table::new("api_keys");
 /// A key in the configuration counts as issued when it is first seen.
-pub(super) const CONFIGURED_KEYS: Table<i64> = Table::new("configured_keys");
-pub(super) const SUSPENSIONS: Table<Suspension> = Table::new("suspensions");
+const CONFIGURED_KEYS: Table<i64> = Table::new("configured_keys");
+const SUSPENSIONS: Table<Suspension> = Table::new("suspensions");
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct ApiKey {
@@ -80,7 +80,7 @@ impl Database {
     ) -> anyhow::Result<Credentials> {
         let mut first_seen = HashMap::new();
         for (digest, seen) in self.list(&CONFIGURED_KEYS, "").await? {
-            first_seen.insert(digest_of(&digest)?, seen);
+            first_seen.insert(read_digest(&digest)?, seen);
         }
         for digest in configured {
             if !first_seen.contains_key(digest) {
@@ -88,13 +88,13 @@ impl Database {
                     Some(seen) => (Edit::Keep, seen),
                     None => (Edit::Put(now, None), now),
                 };
-                let seen = self.update(&CONFIGURED_KEYS, &hex::encode(digest.0), note).await?;
+                let seen = self.update(&CONFIGURED_KEYS, &digest.hex(), note).await?;
                 first_seen.insert(*digest, seen);
             }
         }
         let mut keys = Vec::new();
         for (digest, key) in self.list(&API_KEYS, "").await? {
-            keys.push(ApiKey { digest: digest_of(&digest)?, ..key });
+            keys.push(ApiKey { digest: read_digest(&digest)?, ..key });
         }
         keys.sort_by_key(|key| key.created);
         let suspensions = self.list(&SUSPENSIONS, "").await?.into_iter().collect();
@@ -102,7 +102,7 @@ impl Database {
     }
 
     pub async fn add_key(&self, key: ApiKey) -> anyhow::Result<()> {
-        let is_new = self.add(&API_KEYS, &hex::encode(key.digest.0), &key, None).await?;
+        let is_new = self.add(&API_KEYS, &key.digest.hex(), &key, None).await?;
         is_new.then_some(()).context("that key exists already")
     }
 
@@ -111,7 +111,7 @@ impl Database {
             Some(key) => (Edit::Put(ApiKey { revoked: Some(now), ..key }, None), ()),
             None => (Edit::Keep, ()),
         };
-        self.update(&API_KEYS, &hex::encode(digest.0), revoke).await
+        self.update(&API_KEYS, &digest.hex(), revoke).await
     }
 
     pub async fn suspend(
@@ -141,10 +141,8 @@ pub(super) fn is_revoked(stored_key: &str) -> bool {
     serde_json::from_str(stored_key).is_ok_and(|key: ApiKey| key.revoked.is_some())
 }
 
-fn digest_of(text: &str) -> anyhow::Result<KeyDigest> {
-    let mut digest = no_digest();
-    hex::decode_to_slice(text, &mut digest.0).context("a key in the store has no digest")?;
-    Ok(digest)
+fn read_digest(stored: &str) -> anyhow::Result<KeyDigest> {
+    KeyDigest::parse(stored).ok().context("a key in the store has no digest")
 }
 
 /// The digest is the entry's key, and is filled in from there.

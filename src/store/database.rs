@@ -37,8 +37,9 @@ pub enum Engine {
 pub(super) struct News {
     revisions: Revisions,
     outages: u64,
-    /// A table that was written and lost between two looks has the revision that it had before.
-    store_id: String,
+    /// The store's id, and when it last lost data. A table that was written and lost between two
+    /// looks has the revision that it had before.
+    history: (String, Option<i64>),
     /// Why it is away.
     trouble: Option<String>,
 }
@@ -105,8 +106,9 @@ impl Database {
     pub(super) fn hear(&self, answer: anyhow::Result<Revisions>) {
         self.news.send_if_modified(|news| match answer {
             Ok(revisions) => {
-                let store_id = self.redis().map(|redis| redis.store_id()).unwrap_or_default();
-                let is_another = std::mem::replace(&mut news.store_id, store_id) != news.store_id;
+                let history = self.redis().map(|redis| (redis.store_id(), redis.lost_data_at()));
+                let is_another = std::mem::replace(&mut news.history, history.unwrap_or_default())
+                    != news.history;
                 let is_back = news.trouble.take().is_some();
                 if is_back {
                     tracing::info!("the store is back");
@@ -141,7 +143,7 @@ impl News {
     /// Differs whenever one of the tables may.
     pub fn stamp(&self, tables: &[&str]) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (self.outages, &self.store_id).hash(&mut hasher);
+        (self.outages, &self.history).hash(&mut hasher);
         tables.iter().for_each(|table| self.revisions.get(*table).hash(&mut hasher));
         hasher.finish()
     }

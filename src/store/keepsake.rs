@@ -4,15 +4,9 @@
 use std::collections::HashMap;
 
 use super::backend::{Backend, Expected, Revisions, Stored};
+use super::credentials;
 use super::redis::Redis;
-use super::{credentials, switches};
-
-const TABLES: [&str; 4] = [
-    credentials::API_KEYS.name,
-    credentials::SUSPENSIONS.name,
-    credentials::CONFIGURED_KEYS.name,
-    switches::DISABLED.name,
-];
+use super::schema::Keeping;
 
 #[derive(Default)]
 pub(super) struct Keepsake {
@@ -39,7 +33,9 @@ impl Keepsake {
                 store.swap(table, key, expected, Some(row)).await?;
             }
         }
-        for table in TABLES.into_iter().filter(|table| revisions.get(*table) != known.get(*table)) {
+        // Others read these tables too, but at a moment when the store may have gone back again.
+        let has_changed = |table: &&str| revisions.get(*table) != known.get(*table);
+        for table in Keeping::Withholding.tables().filter(has_changed) {
             let mut rows = store.scan(table, "").await?;
             if table == credentials::API_KEYS.name {
                 rows.retain(|(_, key)| credentials::is_revoked(&key.value));

@@ -18,7 +18,7 @@ impl Keys {
     /// Uses the configured secrets, or with none, one generated into the state folder.
     pub fn load(configured: &[Secret], state: &StateDir) -> anyhow::Result<Self> {
         Ok(if configured.is_empty() {
-            Self::new(&[state.secret(GENERATED_SECRET)?])
+            Self::new(&[generated_secret(state)?])
         } else {
             Self::new(configured)
         })
@@ -50,4 +50,19 @@ pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
     bytes
+}
+
+/// Beside the secret of a later release, another would open nothing that the folder holds.
+fn generated_secret(state: &StateDir) -> anyhow::Result<Secret> {
+    for entry in std::fs::read_dir(state.path()).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let version =
+            name.to_str().and_then(|name| name.strip_prefix("secret-v")?.parse::<u32>().ok());
+        anyhow::ensure!(
+            version.is_none_or(|version| version <= 1),
+            "{} is from a newer Tollhouse; run that version",
+            entry.path().display()
+        );
+    }
+    state.secret(GENERATED_SECRET)
 }

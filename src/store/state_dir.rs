@@ -6,9 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use aws_lc_rs::digest::{SHA256, digest};
 
-use crate::config::{RunAs, Secret, safe_name};
+use crate::config::{KeyDigest, RunAs, Secret, safe_name};
 
 /// A child under `run_as` can pass through to its own folder, and list nothing on the way.
 const PASS_ONLY: u32 = 0o711;
@@ -89,9 +88,5 @@ fn generate(path: &Path) -> io::Result<()> {
 
 /// Recognisable, and different for different names whatever they hold.
 fn folder_name(name: &str) -> String {
-    format!(
-        "{:.40}-{}",
-        safe_name(name),
-        hex::encode(&digest(&SHA256, name.as_bytes()).as_ref()[..16])
-    )
+    format!("{:.40}-{}", safe_name(name), KeyDigest::of(name.as_bytes()).half())
 }

@@ -12,8 +12,8 @@ use super::sqlite::Sqlite;
 use super::{Database, Edit, Engine, Keys, StateDir, Table};
 use crate::config::StoreConfig;
 
-const NOTES: Table<String> = Table::new("notes");
-const NUMBERS: Table<u32> = Table::new("numbers");
+const NOTES: Table<String> = Table::named("notes");
+const NUMBERS: Table<u32> = Table::named("numbers");
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A store, and two processes' views of it.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Changes, Database, Table};
 
-pub(super) const DISABLED: Table<Disabled> = Table::new("disabled");
+const DISABLED: Table<Disabled> = Table::new("disabled");
 
 /// By `upstream`, or `upstream/original-name` for one tool.
 pub type Switches = BTreeMap<String, Disabled>;

@@ -11,6 +11,8 @@ use tokio::sync::watch;
 use super::Database;
 use super::backend::{Expected, Stored};
 use super::database::{News, POLL};
+use super::schema::Keeping;
+use crate::config::KeyDigest;
 
 /// Each lost race means that another writer has won, so this many writers at once all get through.
 const MOST_RACES: usize = 256;
@@ -37,6 +39,11 @@ pub struct Changes {
 
 impl<V> Table<V> {
     pub const fn new(name: &'static str) -> Self {
+        assert!(Keeping::of(name).is_some(), "say in store/schema.rs how the table is kept");
+        Self::named(name)
+    }
+
+    pub(super) const fn named(name: &'static str) -> Self {
         Self { name, value: PhantomData }
     }
 }
@@ -141,8 +148,13 @@ impl Database {
         self.backend().sweep(table.name, most.try_into().unwrap_or(u32::MAX)).await
     }
 
+    /// Follows no table, and so only that the store is back or has lost data.
+    pub fn upsets(&self) -> Changes {
+        Changes { tables: Vec::new(), news: self.news(), seen: None }
+    }
+
     pub fn changes<V>(&self, table: &Table<V>) -> Changes {
-        Changes { tables: vec![table.name], news: self.news(), seen: None }
+        self.upsets().and(table)
     }
 }
 
@@ -154,7 +166,7 @@ impl Changes {
     }
 
     /// Resolves at once the first time, so that no write is missed. Then it resolves soon after
-    /// each write by any process, and when the store is back or was emptied. Expiry is no change.
+    /// each write by any process, and when the store is back or has lost data. Expiry is no change.
     pub async fn next(&mut self) {
         let Self { tables, news, seen } = self;
         let differs = news.wait_for(|news| Some(news.stamp(tables)) != *seen).await;
@@ -169,4 +181,9 @@ impl Changes {
         self.seen = None;
         tokio::time::sleep(POLL).await;
     }
+}
+
+/// The key of something that is a user's. With an empty `name`, what all their keys start with.
+pub fn key_of(user: &str, name: &str) -> String {
+    format!("{}/{name}", KeyDigest::of(user.as_bytes()).half())
 }

@@ -7,15 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::admin::keys::KeyReport;
+use crate::admin::office::check_reason;
 use crate::admin::{Office, Rejection};
 use crate::guard::approvals::{self, Approvals, Need, Request};
 use crate::guard::show;
 use crate::identity::Time;
-use crate::store::{Keys, Sealer, StateDir};
+use crate::store::Sealer;
 
 const MOST_LISTED: usize = 100;
-/// A reason goes into a refusal.
-const LONGEST_REASON: usize = 500;
 
 /// Whoever looks at requests, or decides on one.
 #[derive(Default)]
@@ -104,8 +103,7 @@ impl Office {
         requests.retain(|it| approver.sees(it) && id.as_ref().is_none_or(|id| *id == it.id));
         requests.sort_by_key(|request| !request.is_waiting());
 
-        let state = StateDir::open(self.config.state_dir()?)?;
-        let sealer = Sealer::new(&Keys::load(&self.config.secret, &state)?);
+        let sealer = Sealer::new(&self.own_keys()?);
         let more = requests.len().saturating_sub(MOST_LISTED);
         let mut list = ApprovalList { approvals: Vec::new(), more };
         for request in requests.into_iter().take(MOST_LISTED) {
@@ -153,11 +151,7 @@ impl Office {
         approver: &Approver,
         Denial { id, reason }: Denial,
     ) -> Result<ApprovalReport, Rejection> {
-        if reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
-            return Err(Rejection::invalid(format!(
-                "a reason has at most {LONGEST_REASON} characters"
-            )));
-        }
+        reason.as_deref().map(check_reason).transpose()?;
         let (key, request) = self.request(approver, &id).await?;
         if !approver.may_deny(&request) {
             let why = "only its approvers and admins may deny a request";

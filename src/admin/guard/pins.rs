@@ -89,7 +89,7 @@ pub struct Decided {
 
 impl Office {
     pub async fn pins(&self, WhichPins { target, limit }: WhichPins) -> Result<PinList, Rejection> {
-        let wanted = target.as_deref().map(|target| self.split(target)).transpose()?;
+        let wanted = target.as_deref().map(|target| self.split_target(target)).transpose()?;
         let (pinned, only) =
             (self.pinned().await?, wanted.and_then(|(_, name)| name).map(String::from));
         let mut names = self.upstream_names(&pinned);
@@ -139,7 +139,7 @@ impl Office {
                 "give at least {SHORTEST_HASH} digits of the hash"
             )));
         }
-        let ((upstream, name), pinned) = (self.split(&target)?, self.pinned().await?);
+        let ((upstream, name), pinned) = (self.split_target(&target)?, self.pinned().await?);
         // A denial is taken back only by naming its hash.
         let is_chosen = |(listed, change): &(Listed, &Change)| {
             name.is_none_or(|name| name == listed.name)
@@ -194,16 +194,6 @@ impl Office {
         let known =
             pinned.ledgers().keys().filter(|name| self.config.possible_upstream(name).is_some());
         known.chain(self.config.upstreams.keys()).cloned().collect()
-    }
-
-    fn split<'a>(&self, target: &'a str) -> Result<(&'a str, Option<&'a str>), Rejection> {
-        let (upstream, name) =
-            target.split_once('/').map_or((target, None), |(one, name)| (one, Some(name)));
-        if self.config.possible_upstream(upstream).is_some() {
-            return Ok((upstream, name));
-        }
-        let help = "a target is an upstream, or upstream/original-name";
-        Err(Rejection::conflict(format!("there is no upstream `{upstream}`; {help}")))
     }
 }
 

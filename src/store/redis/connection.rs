@@ -65,8 +65,11 @@ impl Connections {
     ) -> anyhow::Result<T> {
         let exchange = async {
             match work(self.own().await?).await {
-                // A server that is full can still be read, and be made room in.
-                Err(error) if error.code() == Some("OOM") => Ok(Err(plainly(error))),
+                // A server that is full, or cannot write to its disk, can still be read. After any
+                // other error, READONLY above all, the address may lead to a better one.
+                Err(error) if matches!(error.code(), Some("OOM" | "MISCONF")) => {
+                    Ok(Err(plainly(error)))
+                }
                 answer => answer.map(Ok).map_err(plainly),
             }
         };

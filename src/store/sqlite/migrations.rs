@@ -1,6 +1,6 @@
 //! The schema. Its version is the number of steps that have run. A released step never changes.
 
-use anyhow::Context;
+use anyhow::ensure;
 use rusqlite::{Connection, TransactionBehavior};
 
 const STEPS: &[&str] = &[CREDENTIALS, QUOTAS, SWITCHES, RECORDS];
@@ -82,21 +82,26 @@ const RECORDS: &str = "
     DROP TABLE disabled;
 ";
 
-/// Whether an earlier release made it.
-pub(super) fn is_older(connection: &Connection) -> rusqlite::Result<bool> {
-    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    Ok((1..STEPS.len()).contains(&(version as usize)))
+/// Whether an earlier release made it. It fails if a later one did.
+pub(super) fn is_older(connection: &Connection) -> anyhow::Result<bool> {
+    Ok((1..STEPS.len()).contains(&(version_of(connection)? as usize)))
 }
 
 pub(super) fn run(connection: &mut Connection) -> anyhow::Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let version: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let pending = STEPS.get(version as usize..).with_context(|| {
-        format!("it has schema version {version}, from a newer Tollhouse; run that version")
-    })?;
-    for (step, version) in pending.iter().zip(version + 1..) {
+    let version = version_of(&transaction)?;
+    for (step, version) in STEPS[version as usize..].iter().zip(version + 1..) {
         transaction.execute_batch(step)?;
         transaction.pragma_update(None, "user_version", version)?;
     }
     Ok(transaction.commit()?)
+}
+
+fn version_of(connection: &Connection) -> anyhow::Result<u32> {
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    ensure!(
+        version as usize <= STEPS.len(),
+        "it has schema version {version}, from a newer Tollhouse; run that version"
+    );
+    Ok(version)
 }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::Context;
 use parking_lot::Mutex;
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 
 pub use quotas::Withdrawal;
 
@@ -48,7 +49,7 @@ impl Sqlite {
 fn connect(path: &Path) -> anyhow::Result<Connection> {
     // SQLite gives its journal the mode of this file.
     File::options().append(true).create(true).mode(0o600).open(path)?;
-    if migrations::is_older(&open(path)?)? {
+    if is_older(path)? {
         upgrade_alone(path)?;
     }
     let mut connection = open(path)?;
@@ -66,12 +67,21 @@ fn upgrade_alone(path: &Path) -> anyhow::Result<()> {
         migrations::run(&mut connection)
     };
     match upgrade() {
-        Err(error) if migrations::is_older(&open(path)?)? => Err(error.context(
+        Err(error) if is_older(path)? => Err(error.context(
             "it must be upgraded, which cannot be done while an earlier Tollhouse has it open; \
              restart the gateway with this one, or use --server",
         )),
         _ => Ok(()),
     }
+}
+
+/// It changes nothing, so a database of a later release stays as it was found.
+fn is_older(path: &Path) -> anyhow::Result<bool> {
+    // Closing would move what a crash has left in the journal into the database.
+    let has_journal = path.with_file_name(format!("{FILE_NAME}-wal")).exists();
+    let connection = open(path)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_journal)?;
+    migrations::is_older(&connection)
 }
 
 fn open(path: &Path) -> rusqlite::Result<Connection> {

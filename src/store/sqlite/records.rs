@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use chrono::Utc;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 
 use super::Sqlite;
+use crate::store::Time;
 use crate::store::backend::{Backend, Expected, Revisions, Stored};
 
 #[async_trait]
@@ -38,7 +38,7 @@ impl Backend for Sqlite {
             match new {
                 Some(new) => transaction.execute(
                     "REPLACE INTO records VALUES (?1, ?2, ?3, ?4)",
-                    params![table, key, new.value, new.milliseconds().map(|left| now() + left)],
+                    params![table, key, new.value, new.milliseconds().map(|left| Time::now().0 + left)],
                 ),
                 None => transaction
                     .execute("DELETE FROM records WHERE name = ?1 AND key = ?2", [&table, &key]),
@@ -64,7 +64,10 @@ impl Backend for Sqlite {
             Ok((row.get(0)?, Stored { value: row.get(1)?, lifetime }))
         };
         self.run(move |connection| {
-            connection.prepare_cached(sql)?.query_map((table, prefix, now()), entry)?.collect()
+            connection
+                .prepare_cached(sql)?
+                .query_map((table, prefix, Time::now().0), entry)?
+                .collect()
         })
         .await
     }
@@ -72,7 +75,8 @@ impl Backend for Sqlite {
     async fn count(&self, table: &str) -> anyhow::Result<u64> {
         let table = table.to_owned();
         let sql = "SELECT count(*) FROM records WHERE name = ?1 AND coalesce(expires > ?2, true)";
-        let count = self.run(move |it| it.query_row(sql, (table, now()), |row| row.get(0))).await;
+        let count =
+            self.run(move |it| it.query_row(sql, (table, Time::now().0), |row| row.get(0))).await;
         count.map(i64::unsigned_abs)
     }
 
@@ -90,16 +94,17 @@ impl Backend for Sqlite {
             SELECT expires FROM records WHERE name = ?1 AND expires IS NOT NULL
             ORDER BY expires DESC LIMIT 1 OFFSET ?3
         ), 0))";
-        self.run(move |connection| connection.execute(sql, (table, now(), most))).await.map(drop)
+        self.run(move |connection| connection.execute(sql, (table, Time::now().0, most)))
+            .await
+            .map(drop)
     }
 }
 
 fn read(connection: &Connection, table: &str, key: &str) -> rusqlite::Result<Option<String>> {
     let sql =
         "SELECT value FROM records WHERE name = ?1 AND key = ?2 AND coalesce(expires > ?3, true)";
-    connection.prepare_cached(sql)?.query_row((table, key, now()), |row| row.get(0)).optional()
-}
-
-fn now() -> i64 {
-    Utc::now().timestamp_millis()
+    connection
+        .prepare_cached(sql)?
+        .query_row((table, key, Time::now().0), |row| row.get(0))
+        .optional()
 }

@@ -11,10 +11,10 @@ use url::Url;
 use super::challenge::add_scopes;
 use super::discovery::Protected;
 use super::vault::{Renewal, Tokens};
-use super::{ACCOUNTS, Account, Accounts, CATCH_UP, key_of};
+use super::{ACCOUNTS, Account, Accounts, CATCH_UP};
 use crate::identity::Time;
 use crate::net::oauth::{challenge_of, is_from_issuer, lists};
-use crate::store::{Edit, Table, random};
+use crate::store::{Edit, Table, key_of, random};
 use crate::upstream::Upstream;
 
 /// Sealed, by [`key_of`]. A user has one attempt under way for each upstream.

@@ -12,7 +12,7 @@ use url::{Position, Url};
 
 use super::challenge::{Challenge, add_scopes};
 use crate::config::{HttpUrl, Network, UpstreamTls, UserOAuthConfig, is_loopback, is_protected};
-use crate::net::oauth::lists;
+use crate::net::oauth::{lists, metadata_places};
 use crate::net::{Client, Fence};
 use crate::upstream::transport::request;
 use crate::upstream::{Endpoint, Upstream};
@@ -140,11 +140,17 @@ impl<'a> Protected<'a> {
     async fn description(&self, challenge: &Challenge) -> anyhow::Result<Value> {
         let url = &self.endpoint.url;
         let root = format!("{}/.well-known/oauth-protected-resource", &url[..Position::BeforePath]);
-        let places = match &challenge.resource_metadata {
+        let mut places = match &challenge.resource_metadata {
             Some(named) if named.starts_with(&root) => vec![named.clone()],
             Some(named) => vec![protected_url(named, "resource_metadata")?.to_string()],
-            None => vec![format!("{root}{}", url.path().trim_end_matches('/')), root],
+            // RFC 9728 keeps the `/` at the end of a path, and many servers do not.
+            None => [url.path(), url.path().trim_end_matches('/'), ""]
+                .into_iter()
+                .filter(|path| *path != "/")
+                .map(|path| format!("{root}{path}"))
+                .collect(),
         };
+        places.dedup();
         let Some(described) = self.first_of(&places).await? else { return Ok(Value::Null) };
         // Or the upstream could have the user approve a token that is meant for another server.
         let named = described["resource"].as_str().unwrap_or_default();
@@ -159,13 +165,7 @@ impl<'a> Protected<'a> {
 
     async fn metadata_of(&self, issuer: &str) -> anyhow::Result<Value> {
         let url = protected_url(issuer, "issuer")?;
-        let (origin, path) = (&url[..Position::BeforePath], url.path().trim_end_matches('/'));
-        let mut places = vec![
-            format!("{origin}/.well-known/oauth-authorization-server{path}"),
-            format!("{origin}/.well-known/openid-configuration{path}"),
-            format!("{origin}{path}/.well-known/openid-configuration"),
-        ];
-        places.dedup();
+        let places = metadata_places(&url);
         let Some(metadata) = self.first_of(&places).await? else {
             bail!("{issuer:.200} has no metadata; set user_oauth.authorization_url and token_url");
         };

@@ -7,7 +7,6 @@ mod challenge;
 mod connect;
 mod discovery;
 mod registration;
-mod turn;
 mod vault;
 mod verdict;
 
@@ -23,11 +22,11 @@ use tokio::time::timeout;
 
 pub use self::connect::Callback;
 pub use self::discovery::Clients;
-pub use self::turn::{in_turn, insist};
 use super::{Failure, Fault, Upstream};
 use crate::audit::Audit;
 use crate::config::{ANONYMOUS, KeyDigest};
 use crate::store::{Changes, Database, Edit, Purpose, Sealer, Table};
+pub use crate::store::{in_turn, insist, key_of};
 
 /// By [`key_of`].
 const ACCOUNTS: Table<Account> = Table::new("accounts");
@@ -41,10 +40,12 @@ pub struct Accounts {
     audit: Arc<Audit>,
     /// What the gateway's addresses start with.
     base: String,
-    /// By user. `None` until the store has been read.
-    copy: ArcSwapOption<HashMap<String, Vec<Arc<Account>>>>,
+    /// `None` until the store has been read.
+    copy: ArcSwapOption<ByUser>,
     news: watch::Sender<()>,
 }
+
+type ByUser = HashMap<String, Vec<Arc<Account>>>;
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Account {
@@ -89,11 +90,15 @@ impl Accounts {
     /// Takes a new copy into use. `changed` hears of each account that differs, and whether its
     /// tokens are others, before anyone who waits for one goes on.
     pub fn publish(&self, accounts: Vec<Account>, changed: impl Fn(&Account, bool)) {
-        let mut copy = HashMap::<_, Vec<_>>::new();
+        let mut copy = ByUser::new();
         for account in accounts {
             copy.entry(account.user.clone()).or_default().push(Arc::new(account));
         }
-        let copy = Arc::new(copy);
+        // Under the lock of `news`, so that `until` cannot see the copy before that.
+        self.news.send_modify(|()| self.swap_copy(Arc::new(copy), changed));
+    }
+
+    fn swap_copy(&self, copy: Arc<ByUser>, changed: impl Fn(&Account, bool)) {
         let earlier = self.copy.swap(Some(copy.clone()));
         for (one, other) in earlier.iter().flat_map(|earlier| [(earlier, &copy), (&copy, earlier)])
         {
@@ -105,13 +110,12 @@ impl Accounts {
                 }
             }
         }
-        self.news.send_replace(());
     }
 
     /// Says whether the condition came to hold in time. It is looked at with each new copy.
     pub async fn until(&self, patience: Duration, holds: impl Fn() -> bool) -> bool {
         let mut news = self.news.subscribe();
-        timeout(patience, async { while !holds() && news.changed().await.is_ok() {} }).await.is_ok()
+        timeout(patience, news.wait_for(|()| holds())).await.is_ok()
     }
 
     /// Removes an account, and tells its issuer if `upstream` is still there.
@@ -217,11 +221,6 @@ impl Upstream {
     }
 }
 
-/// The key of something that is a user's. With an empty `name`, what all their keys start with.
-pub fn key_of(user: &str, name: &str) -> String {
-    format!("{}/{name}", digest_of(user))
-}
-
 pub(super) fn digest_of(text: &str) -> String {
-    hex::encode(&KeyDigest::of(text.as_bytes()).0[..16])
+    KeyDigest::of(text.as_bytes()).half()
 }

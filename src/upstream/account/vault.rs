@@ -9,10 +9,10 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::discovery::Protected;
-use super::{Account, Accounts, in_turn, insist};
+use super::{Account, Accounts};
 use crate::identity::Time;
 use crate::net::oauth::{Issued, Registration, TokenError};
-use crate::store::{Edit, Purpose, Table};
+use crate::store::{Edit, Purpose, Table, in_turn, insist};
 use crate::upstream::{Failure, Upstream};
 
 /// Sealed, by the id of their account.

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderValue;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use crate::config::KeyDigest;
 use crate::upstream::Failure;
 
 const CAPACITY: u64 = 10_000;
@@ -24,7 +24,7 @@ const MARGIN: Duration = Duration::from_mins(1);
 pub type Key = [u8; 32];
 
 pub fn key(text: &str) -> Key {
-    digest(&SHA256, text.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes")
+    KeyDigest::of(text.as_bytes()).0
 }
 
 pub struct Token {

@@ -1,8 +1,10 @@
 //! Replicas on a real Valkey. Each request is sent to the replica that makes it hardest.
 
 mod audit;
+mod errors;
 mod limits;
 mod outage;
+pub mod relay;
 mod sessions;
 mod store;
 mod upstream_sessions;

@@ -1,21 +1,18 @@
 //! An OAuth issuer that a test steers: discovery, signing keys and introspection.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::KeySize;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RsaKeyPair};
+use axum::Router;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use http::request::Parts;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 
 use crate::harness::{Value, json, merged, response};
 
@@ -50,6 +47,18 @@ pub fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }
 
+/// Answers each request with the status and the JSON that `answer` makes of its head and body.
+pub fn serve(
+    listener: TcpListener,
+    answer: impl Fn(&Parts, &str) -> (u16, Value) + Clone + Send + Sync + 'static,
+) -> JoinHandle<std::io::Result<()>> {
+    let handle = move |head: Parts, body: String| {
+        let (status, json) = answer(&head, &body);
+        std::future::ready(response(status, "application/json", json))
+    };
+    tokio::spawn(axum::serve(listener, Router::new().fallback(handle)).into_future())
+}
+
 impl Provider {
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -58,13 +67,7 @@ impl Provider {
         let issuer = format!("http://{}/tenant/", listener.local_addr().unwrap());
         let provider = Self { issuer, key, state: Arc::new(Mutex::new(state)) };
         let serving = provider.clone();
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                let serving = serving.clone();
-                let service = service_fn(move |request| serving.clone().answer(request));
-                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-            }
-        });
+        serve(listener, move |head, body| serving.answer(head, body));
         provider
     }
 
@@ -100,17 +103,12 @@ impl Provider {
         self.key.sign(json!({}), &self.claims(changes))
     }
 
-    async fn answer(
-        self,
-        request: hyper::Request<Incoming>,
-    ) -> Result<hyper::Response<String>, Infallible> {
-        let (head, body) = request.into_parts();
-        let form = body.collect().await.unwrap().to_bytes();
+    fn answer(&self, head: &Parts, form: &str) -> (u16, Value) {
         let origin = self.issuer.trim_end_matches("/tenant/");
         let client = format!("Basic {}", BASE64_STANDARD.encode("gateway:s3cret%3A%2B"));
         let mut state = self.state();
         state.paths.push(head.uri.path().into());
-        let (status, answer) = match head.uri.path() {
+        match head.uri.path() {
             _ if state.is_down => (503, json!({})),
             "/.well-known/oauth-authorization-server/tenant" => {
                 let (keys, ask) = (format!("{origin}/keys"), format!("{origin}/ask"));
@@ -121,13 +119,13 @@ impl Provider {
             }
             "/keys" => (200, json!({"keys": state.keys})),
             "/ask" if head.headers["authorization"] == client => {
-                let token = url::form_urlencoded::parse(&form).find(|(name, _)| name == "token");
+                let token =
+                    url::form_urlencoded::parse(form.as_bytes()).find(|(name, _)| name == "token");
                 let claims = state.opaque.get(&*token.unwrap().1).cloned();
                 (200, merged(json!({"active": claims.is_some()}), claims.unwrap_or(json!({}))))
             }
             _ => (404, json!({})),
-        };
-        Ok(response(status, "application/json", answer.to_string()))
+        }
     }
 }
 

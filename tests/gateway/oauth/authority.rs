@@ -2,19 +2,15 @@
 //! It rotates refresh tokens, and takes each only once.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use http::request::Parts;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 
 use super::*;
-use crate::identity::provider::{SigningKey, now};
+use crate::identity::provider::{SigningKey, now, serve};
 
 #[derive(Clone)]
 pub struct Authority {
@@ -41,7 +37,7 @@ pub struct State {
     pub live: HashMap<String, Value>,
     /// The path, the form and the `authorization` of each request.
     journal: Vec<(String, Value)>,
-    serial: u32,
+    pub serial: u32,
     has_given_refresh: bool,
 }
 
@@ -51,7 +47,11 @@ impl Authority {
     }
 
     pub async fn start_at(address: &str) -> Self {
-        let listener = TcpListener::bind(address).await.unwrap();
+        Self::on(TcpListener::bind(address).await.unwrap()).0
+    }
+
+    /// With the task that holds the listener.
+    pub fn on(listener: TcpListener) -> (Self, JoinHandle<std::io::Result<()>>) {
         let [metadata, issued, claims, userinfo] = [(); 4].map(|()| json!({}));
         let authority = Self {
             issuer: format!("http://{}/", listener.local_addr().unwrap()),
@@ -65,14 +65,7 @@ impl Authority {
             })),
         };
         let serving = authority.clone();
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                let serving = serving.clone();
-                let service = service_fn(move |request| serving.clone().answer(request));
-                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-            }
-        });
-        authority
+        (authority, serve(listener, move |head, body| serving.answer(head, body)))
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -142,19 +135,14 @@ impl Authority {
         });
     }
 
-    async fn answer(
-        self,
-        request: hyper::Request<Incoming>,
-    ) -> Result<hyper::Response<String>, Infallible> {
-        let (head, body) = request.into_parts();
-        let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
+    fn answer(&self, head: &Parts, body: &str) -> (u16, Value) {
         let mut form =
-            serde_json::from_str(&body).unwrap_or_else(|_| query_of(&format!("form:?{body}")));
+            serde_json::from_str(body).unwrap_or_else(|_| query_of(&format!("form:?{body}")));
         form["authorization"] =
             json!(head.headers.get("authorization").map(|it| it.to_str().unwrap()));
         let (mut state, at) = (self.state(), |path| format!("{}{path}", self.issuer));
         state.journal.push((head.uri.path().into(), form.clone()));
-        let (status, answer) = match head.uri.path() {
+        match head.uri.path() {
             _ if state.is_down => (503, json!({})),
             "/.well-known/openid-configuration" => {
                 let usual = json!({
@@ -180,8 +168,7 @@ impl Authority {
             }
             "/revoke" => (200, json!({})),
             _ => (404, json!({})),
-        };
-        Ok(response(status, "application/json", answer))
+        }
     }
 
     fn issue(&self, state: &mut State, form: &Value) -> Option<Value> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::*;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
 pub struct Browser {
     cookies: HashMap<String, String>,
 }

@@ -1,8 +1,11 @@
 //! The gateway as an upstream's OAuth client: what it believes, and whom it lets connect.
 
+use tokio::net::TcpListener;
+
 use super::accounts::{Hub, link_in};
 use super::site::Store::Sqlite;
 use super::*;
+use crate::identity::provider::serve;
 
 const PAGE: &str = "/oauth/connect/hub";
 
@@ -103,16 +106,65 @@ async fn a_configured_clients_secret_goes_to_no_issuer_but_its_first() {
 }
 
 #[tokio::test]
-async fn a_server_without_registration_is_given_the_gateways_document() {
+async fn a_server_that_takes_documents_is_given_the_gateways_and_no_registration() {
     let hub = Hub::plain(Sqlite).await;
-    hub.authority.state().metadata =
-        json!({"registration_endpoint": null, "client_id_metadata_document_supported": true});
+    hub.authority.state().metadata = json!({"client_id_metadata_document_supported": true});
     let asked = hub.connect("alice", "ada").await;
     let document = Browser::default().open(&hub.site, string(&asked["client_id"])).await.body;
     assert_eq!(
         (&document["client_id"], &document["redirect_uris"][0]),
         (&asked["client_id"], &asked["redirect_uri"])
     );
+    assert!(hub.authority.requests("/register").is_empty());
+}
+
+#[tokio::test]
+async fn a_server_from_which_a_user_did_not_come_back_gets_a_registration_that_then_serves_all() {
+    let hub = Hub::plain(Sqlite).await;
+    hub.authority.state().metadata = json!({"client_id_metadata_document_supported": true});
+    let (_, redirect) = hub.set_out("alice", PAGE).await;
+    assert_eq!(
+        query_of(redirect.header("location"))["client_id"],
+        format!("{PUBLIC}/oauth/client/hub")
+    );
+
+    for (user, name) in [("alice", "ada"), ("bob", "bert")] {
+        assert_eq!(hub.connect(user, name).await["client_id"], "registered");
+    }
+    assert_eq!(hub.authority.requests("/register").len(), 1);
+}
+
+#[tokio::test]
+async fn a_token_that_is_no_bearer_token_connects_no_account() {
+    let hub = Hub::plain(Sqlite).await;
+    for (kind, status) in [("DPoP", 400), ("N_A", 400), ("bearer", 200), ("user", 200)] {
+        hub.authority.state().issued = json!({"token_type": kind});
+        let (mut browser, redirect) = hub.set_out("alice", PAGE).await;
+        let back = hub.authority.approve(&redirect, "ada", json!({}));
+        assert_eq!(browser.open(&hub.site, &back).await.status, status, "{kind}");
+    }
+    hub.site.next().logged("its token_type is DPoP").await;
+}
+
+#[tokio::test]
+async fn the_metadata_of_a_url_that_ends_in_a_slash_is_found_with_or_without_it() {
+    for place in ["/mcp/", "/mcp", ""] {
+        let (authority, listener) =
+            (Authority::start().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let url = format!("http://{}/mcp/", listener.local_addr().unwrap());
+        let described = json!({"resource": url, "authorization_servers": [authority.issuer]});
+        serve(listener, move |head, _| {
+            match head.uri.path().strip_prefix("/.well-known/oauth-protected-resource") {
+                Some(asked) if asked == place => (200, described.clone()),
+                _ => (404, json!({})),
+            }
+        });
+        let site =
+            Site::start(json!({"upstreams": {"hub": {"url": url, "auth": {"user_oauth": {}}}}}))
+                .await;
+        let hub = Hub { upstream: site.upstream.clone(), site, authority };
+        assert_eq!(hub.connect_at(PAGE, "alice", "ada").await["resource"], url);
+    }
 }
 
 #[tokio::test]

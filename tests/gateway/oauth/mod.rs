@@ -12,22 +12,23 @@ mod invitations;
 mod keys;
 mod provider;
 mod site;
+mod standards;
 mod tokens;
 
-use self::app::App;
-use self::authority::Authority;
-use self::browser::{Browser, Page};
-use self::site::{PUBLIC, Site, each_store, key_of};
+pub use self::app::App;
+pub use self::authority::Authority;
+pub use self::browser::{Browser, Page};
+pub use self::site::{PUBLIC, Site, each_store, key_of};
 use crate::harness::*;
 
 /// The parameters of a URL, as an object.
-fn query_of(url: &str) -> Value {
+pub fn query_of(url: &str) -> Value {
     let url = url::Url::parse(url).unwrap_or_else(|_| panic!("not a URL: {url:?}"));
     url.query_pairs().map(|(name, value)| (name.into_owned(), json!(value))).collect()
 }
 
 /// An object as a form or a query. A null is left out.
-fn encoded(parameters: &Value) -> String {
+pub fn encoded(parameters: &Value) -> String {
     let pairs = parameters.as_object().unwrap().iter();
     let pairs = pairs.filter_map(|(name, value)| Some((name, value.as_str()?)));
     url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
@@ -40,7 +41,7 @@ fn challenge_of(verifier: &str) -> String {
 }
 
 #[track_caller]
-fn string(value: &Value) -> &str {
+pub fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("not a string: {value}"))
 }
 

@@ -59,11 +59,15 @@ impl Store {
                 (valkey.replicas::<2>(config).await.into(), Some(valkey))
             }
         };
-        Site { gateways, valkey, upstream, turn: AtomicUsize::new(0) }
+        Site::of(gateways, valkey, upstream)
     }
 }
 
 impl Site {
+    pub fn of(gateways: Vec<Gateway>, valkey: Option<Valkey>, upstream: Upstream) -> Self {
+        Self { gateways, valkey, upstream, turn: AtomicUsize::new(0) }
+    }
+
     /// For behaviour in which the store plays no part.
     pub async fn start(config: Value) -> Self {
         Store::Sqlite.start(config).await

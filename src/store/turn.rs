@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::store::{Database, Edit, Table, random};
+use super::{Database, Edit, Table, random};
 
 /// Who has the turn.
 const TURNS: Table<String> = Table::new("refresh_turns");

@@ -1,0 +1,73 @@
+//! Which client calls the token or revocation endpoint (RFC 6749, 2.3).
+
+use std::net::IpAddr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use percent_encoding::percent_decode_str;
+
+use super::Server;
+use super::clients::{Client, Origin};
+use super::parameters::Parameters;
+use super::throttle::Deed;
+use super::token::Refusal;
+use crate::identity::source_of;
+
+impl Server {
+    /// The request's form, and the client that has sent it.
+    pub(super) fn authenticate(
+        &self,
+        headers: &HeaderMap,
+        body: &[u8],
+        address: IpAddr,
+    ) -> Result<(Parameters, Client), Refusal> {
+        let malformed = |why| Refusal::new("invalid_request", why);
+        let form = Parameters::read(body).ok_or_else(|| malformed("a parameter is repeated"))?;
+        let in_form = [form.get("client_id"), form.get("client_secret")];
+        let mut readings = match read_basic(headers) {
+            Some(readings) => readings.to_vec(),
+            None => vec![in_form.map(|part| part.unwrap_or_default().to_owned())],
+        };
+        // Many clients say the same in both places, which leaves no doubt.
+        readings.retain(|reading| {
+            in_form.iter().zip(reading).all(|(part, read)| part.is_none_or(|part| part == read))
+        });
+        let mut outcome = Err(malformed("the header and the form name different credentials"));
+        readings.dedup();
+        for [id, secret] in &readings {
+            outcome = outcome.or_else(|_| self.check_secret(id, secret, address));
+        }
+        Ok((form, outcome?))
+    }
+
+    fn check_secret(&self, id: &str, secret: &str, address: IpAddr) -> Result<Client, Refusal> {
+        let client = self.known_client(id).map_err(Refusal::invalid_client)?;
+        // Only a secret that a person chose can be guessed.
+        let guess = (client.origin == Origin::Operator && client.description.secret.is_some())
+            .then(|| Deed::WrongSecret(source_of(address), client.id.clone()));
+        if guess.as_ref().is_some_and(|guess| self.throttle.is_spent(guess)) {
+            return Err(Refusal::too_many("wrong secrets"));
+        }
+        if client.has_secret(secret) {
+            return Ok(client);
+        }
+        if let Some(guess) = guess {
+            self.throttle.admits(guess);
+        }
+        Err(Refusal::invalid_client(format!("it is not the secret of the client {}", client.id)))
+    }
+}
+
+/// The id and the secret, read in two ways: RFC 6749 has a `+` stand for a space, but not every
+/// client encodes them.
+fn read_basic(headers: &HeaderMap) -> Option<[[String; 2]; 2]> {
+    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    let parts =
+        <[&str; 2]>::from(pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?);
+    let decode = |part: &str, plus| {
+        percent_decode_str(&part.replace('+', plus)).decode_utf8_lossy().into_owned()
+    };
+    Some(["+", " "].map(|plus| parts.map(|part| decode(part, plus))))
+}

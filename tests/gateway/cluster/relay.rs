@@ -1,0 +1,57 @@
+//! An address that leads to a server, as a load balancer's does.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+pub struct Relay {
+    pub port: u16,
+    /// The server's port, and what silences the connections that have been made to it so far.
+    route: Arc<Mutex<(u16, CancellationToken)>>,
+    _accepting: AbortOnDropHandle<()>,
+}
+
+impl Relay {
+    pub async fn to(server: u16) -> Self {
+        Self::on(TcpListener::bind("127.0.0.1:0").await.unwrap(), server)
+    }
+
+    pub fn on(listener: TcpListener, server: u16) -> Self {
+        let route = Arc::new(Mutex::new((server, CancellationToken::new())));
+        let (port, current) = (listener.local_addr().unwrap().port(), route.clone());
+        let accepting = tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let (server, silence) = current.lock().clone();
+                tokio::spawn(carry(client, server, silence));
+            }
+        });
+        Self { port, route, _accepting: AbortOnDropHandle::new(accepting) }
+    }
+
+    /// Connections that are open stay where they are.
+    pub fn lead_to(&self, server: u16) {
+        self.route.lock().0 = server;
+    }
+
+    /// Connections that are open stay so, and carry nothing more.
+    pub fn fall_silent(&self) {
+        std::mem::take(&mut self.route.lock().1).cancel();
+    }
+}
+
+async fn carry(
+    mut client: TcpStream,
+    server: u16,
+    silence: CancellationToken,
+) -> std::io::Result<()> {
+    let mut server = TcpStream::connect(("127.0.0.1", server)).await?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    match silence.run_until_cancelled(tokio::io::copy_bidirectional(&mut client, &mut server)).await
+    {
+        Some(ended) => ended.map(drop),
+        None => std::future::pending().await,
+    }
+}
