@@ -1,7 +1,6 @@
 //! Joining a store, checking it, and moving state into it.
 
 use std::fs;
-use std::path::Path;
 
 use super::*;
 
@@ -201,42 +200,6 @@ async fn a_store_takes_its_own_old_backup_only_if_told_to_overwrite() {
     folder.run(&["key", "list"]).await.expect(0, &["revoked"]);
     folder.run(&["store", "restore", "old", "--overwrite"]).await.expect(0, &[]);
     folder.run(&["key", "list"]).await.expect(0, &["active"]);
-}
-
-/// The files are what the release with that schema wrote and listed.
-#[tokio::test]
-async fn a_database_of_schema_3_opens_whole() {
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/schema-3");
-    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, b"carol");
-    let keys = json!({"auth": {"api_keys": [{"user": "carol", "sha256": hex::encode(digest)}]}});
-    let upstream = Upstream::start(Modern, Http);
-    let folder = Folder::configured(configuration(&upstream, keys)).file("state/state.db", "");
-    fs::copy(stored.join("state.db"), folder.path().join("state/state.db")).unwrap();
-
-    let earlier = rusqlite::Connection::open(folder.path().join("state/state.db")).unwrap();
-    let keys =
-        || earlier.query_row("SELECT count(*) FROM api_keys", [], |row| row.get::<_, u32>(0));
-    assert_eq!(keys(), Ok(3));
-    folder
-        .run(&["users", "suspend", "alice"])
-        .await
-        .expect(2, &["an earlier Tollhouse has it open"]);
-    assert_eq!(keys(), Ok(3));
-    drop(earlier);
-
-    let listed: Value =
-        serde_json::from_slice(&fs::read(stored.join("keys.json")).unwrap()).unwrap();
-    assert_eq!(folder.run(&["key", "list", "--json"]).await.json(), listed);
-    folder.run(&["users", "show", "dave"]).await.expect(0, &["dave is suspended", "Reason: left"]);
-    folder.run(&["users", "show", "carol"]).await.expect(0, &["carol is active", "lost laptop"]);
-    let gateway = folder.serve().await;
-    let alice = user(
-        &gateway,
-        "thk_56916545f74fc705ff31f3d113a29d10193b7df6d698a3cea0d05a69fad48f19",
-        Modern,
-    );
-    assert_eq!(echo(&alice).await, "ok");
-    assert_mentions(&alice.say("up__reply").await, &["under repair"]);
 }
 
 #[tokio::test]

@@ -1,0 +1,145 @@
+//! The servers and the configuration around the gateway that wrote a fixture, or opens it.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use tokio::net::TcpListener;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::*;
+use crate::cluster::relay::Relay;
+use crate::discovery::api_server::ApiServer;
+use crate::oauth::{Authority, PUBLIC};
+
+pub const NOTES: &str = "file:///notes.txt";
+/// Stored tokens are bound to the URLs of these two, so their addresses never change.
+const AUTHORITY: &str = "127.0.0.1:9741";
+pub const HUB: &str = "127.0.0.1:9742";
+const TASKS: &str = "io.modelcontextprotocol/tasks";
+
+pub struct World {
+    /// It also answers for every Service.
+    pub up: Upstream,
+    /// It has no prefix, and lists `wiki__search`.
+    pub bare: Upstream,
+    /// Three upstreams that take accounts lead there.
+    pub hub: Upstream,
+    /// The hub's authorization server, and the company's provider.
+    pub authority: Authority,
+    pub cluster: ApiServer,
+    _listeners: (AbortOnDropHandle<std::io::Result<()>>, Relay),
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl World {
+    pub async fn start() -> Self {
+        static ADDRESSES: Mutex<()> = Mutex::const_new(());
+        let _turn = ADDRESSES.lock().await;
+        let ((authority, serving), hub) =
+            (Authority::on(listen(AUTHORITY).await), Upstream::start(Legacy, Http));
+        let url = url::Url::parse(string(&hub.entry()["url"])).unwrap();
+        let _listeners =
+            (AbortOnDropHandle::new(serving), Relay::on(listen(HUB).await, url.port().unwrap()));
+        authority.protect(&hub);
+        authority.state().resource["resource"] = format!("http://{HUB}/mcp").into();
+        let bare = Upstream::start(Modern, Http);
+        bare.script().offer(&["wiki__search"]);
+        Self {
+            up: Self::upstream(),
+            bare,
+            hub,
+            authority,
+            cluster: ApiServer::start().await,
+            _listeners,
+            _turn,
+        }
+    }
+
+    pub fn upstream() -> Upstream {
+        let up = Upstream::start(Modern, Http);
+        let mut script = up.script();
+        script.offer(&[
+            "ask", "changed", "echo", "held", "marker", "off", "paid", "private", "slow", "sure",
+            "task",
+        ]);
+        script.capabilities["extensions"] = json!({TASKS: {}});
+        let task = json!({"taskId": "of-the-upstream", "status": "working", "ttlMs": null});
+        let started = merged(task.clone(), json!({"resultType": "task"}));
+        script.on("task", move |call| call.reply(started.clone()));
+        script.on("tasks/get", move |call| call.reply(task.clone()));
+        drop(script);
+        up
+    }
+
+    pub fn change_a_tool(up: &Upstream) {
+        up.script().tools[1]["description"] = "Changed since it was pinned".into();
+    }
+
+    /// A folder with the configuration, and no state.
+    pub fn folder(&self, valkey: Option<&Valkey>) -> Folder {
+        let at_the_hub =
+            |auth| json!({"url": format!("http://{HUB}/mcp"), "era": "legacy", "auth": auth});
+        let told = json!({"X-User": "user", "X-Groups": "groups", "X-Scopes": "scopes", "X-Client": "client"});
+        let bob = merged(configured_key("bob", &key_of("bob")), json!({"groups": ["leads"]}));
+        let server = json!({
+            "clients": {"editor": {"redirect_uris": [App::REDIRECT]}},
+            "oidc": {"issuer": self.authority.issuer, "client_id": "gateway", "client_secret": "hush"},
+            "sign_in_by_key": true,
+            "key_rotation": "36500d",
+        });
+        let rules = json!([
+            {"name": "all", "effect": "allow"},
+            {"name": "leads", "effect": "require_approval", "approvers": {"groups": "leads"}, "who": {"users": "alice"}, "tools": ["up/held", "up/ask"]},
+            {"name": "self", "effect": "require_approval", "approvers": "caller", "tools": "up/sure"},
+            {"name": "first", "effect": "mark", "mark": "seen", "mark_for": "1d", "tools": "up/marker"},
+            {"name": "then", "effect": "deny", "marked": "seen", "tools": "up/private"},
+        ]);
+        let config = json!({
+            "public_url": PUBLIC,
+            "admin": {"listen": "127.0.0.1:0"},
+            "audit": {"dir": "audit"},
+            "auth": {"api_keys": [configured_key("alice", &key_of("alice")), bob], "server": server},
+            "catalog": {"page_size": 2},
+            "guard": {"pins": "enforce", "approvals": {"wait": "1ms"}},
+            "kubernetes": {"namespaces": "red"},
+            "policy": {"rules": rules},
+            "limits": [
+                {"name": "budget", "per": "user", "tools": "up/paid", "quota": "2/month"},
+                {"name": "pace", "per": "user", "tools": "up/slow", "rate": "1/h"},
+            ],
+            "upstreams": {
+                "up": self.up.entry_with(json!({"identity_headers": told})),
+                "bare": self.bare.entry_with(json!({"prefix": ""})),
+                "hub": at_the_hub(json!({"user_oauth": {}})),
+                "code": at_the_hub(json!({"user_oauth": {"client_id": "ours"}})),
+                "pages": at_the_hub(json!({"user_token": {}})),
+            },
+        });
+        let store = valkey.map(|valkey| merged(valkey.config(), json!({"secret": SECRET})));
+        let folder = Folder::configured(merged(config, store.unwrap_or(json!({}))))
+            .file(".kube/config", &self.cluster.kubeconfig().to_string())
+            .variable("ALL_PROXY", string(&self.up.entry()["url"]).trim_end_matches("/mcp"))
+            .variable("USER", "operator");
+        // Under `faketime`, the gateway gets this test's clock.
+        let clock =
+            std::env::vars().filter(|(name, _)| name == "LD_PRELOAD" || name.contains("FAKE"));
+        clock.fold(folder, |folder, (name, value)| folder.variable(&name, &value))
+    }
+}
+
+pub fn configured_key(user: &str, key: &str) -> Value {
+    json!({"user": user, "sha256": hex::encode(digest(&SHA256, key.as_bytes()))})
+}
+
+/// A client that knows tasks, can fill in a form, and cannot open a URL.
+pub fn user(site: &Site, name: &str, era: Era) -> Client {
+    site.caller(era, &key_of(name))
+        .declaring(json!({"elicitation": {"form": {}}, "extensions": {TASKS: {}}}))
+}
+
+/// The servers of the test before may still be closing.
+async fn listen(address: &str) -> TcpListener {
+    let listener =
+        found(&format!("{address} to be free"), || std::net::TcpListener::bind(address).ok()).await;
+    listener.set_nonblocking(true).unwrap();
+    TcpListener::from_std(listener).unwrap()
+}

@@ -1,0 +1,183 @@
+//! Puts every table to use, and writes the fixtures. `tests/stored/README.md` says how to keep them.
+//!
+//! Beside each store goes `handed.json`: what its users, and the servers around it, were left holding.
+
+use super::reading::Opened;
+use super::world::{NOTES, World, user};
+use super::*;
+
+#[tokio::test]
+async fn what_this_build_stores_on_one_node_opens_again() {
+    let ((site, handed), node) = (use_everything(None).await, fresh("node"));
+    let folder = &site.next().folder;
+    let (backup, pins) = (fresh("backup"), fresh("pins"));
+    let printed = async |args: &[&str]| folder.run(args).await.expect(0, &[]).stdout.clone();
+    fs::write(backup.join("backup.jsonl"), printed(&["store", "backup", "-"]).await).unwrap();
+    fs::write(pins.join("pins.json"), printed(&["pins", "export"]).await).unwrap();
+    copy_files(&folder.path().join("state"), &node.join("state"));
+    fs::write(node.join("handed.json"), format!("{handed:#}\n")).unwrap();
+
+    Opened::state_folder(&node).await.is_whole().await;
+}
+
+#[tokio::test]
+async fn what_this_build_stores_in_redis_opens_again() {
+    let ((site, handed), cluster) =
+        (use_everything(Some(Valkey::start().await)).await, fresh("redis"));
+    fs::write(cluster.join("commands.jsonl"), dump(site.valkey.as_ref().unwrap()).await).unwrap();
+    fs::write(cluster.join("handed.json"), format!("{handed:#}\n")).unwrap();
+
+    Opened::redis(&cluster).await.is_whole().await;
+}
+
+/// Gives the site once it has stopped.
+async fn use_everything(valkey: Option<Valkey>) -> (Site, Value) {
+    let world = World::start().await;
+    for service in ["red.search", "red.wiki"] {
+        world.cluster.apply(service, json!({}));
+    }
+    let folder = world.folder(valkey.as_ref());
+    let mut site = Site::of(vec![folder.serve().await], valkey, world.up.clone());
+    site.next().logged("the Service red.wiki is skipped").await;
+
+    let mut handed = json!({
+        "month": chrono::Utc::now().format("%Y-%m").to_string(),
+        "keys": keys(&site).await,
+        "calls": calls(&site).await,
+        "approvals": approvals(&site).await,
+        "grants": grants(&site, &world).await,
+        "accounts": accounts(&site, &world).await,
+    });
+    handed["authority"] = json!(world.authority.state().live);
+    let mut chains = fs::read_dir(site.next().folder.path().join("audit")).unwrap();
+    handed["chain"] = chains.next().unwrap().unwrap().file_name().to_str().into();
+    site.gateways[0].signal(Signal::TERM);
+    site.gateways[0].exited().await;
+    (site, handed)
+}
+
+async fn keys(site: &Site) -> Value {
+    let described = [
+        "--group",
+        "eng",
+        "--scope",
+        "read",
+        "--client",
+        "ide",
+        "--label",
+        "Laptop é",
+        "--expires",
+        "90d",
+    ];
+    let carol = site.run(&[&["key", "new", "carol"][..], &described].concat()).await;
+    let (dave, erin) =
+        (site.run(&["key", "new", "dave"]).await, site.run(&["key", "new", "erin"]).await);
+    site.run(&["key", "revoke", string(&dave["id"])]).await;
+    site.run(&["users", "suspend", "erin", "--reason", "lost laptop"]).await;
+    site.run(&["upstreams", "disable", "up/off", "--reason", "under repair"]).await;
+    let listed = site.run(&["key", "list"]).await["keys"].take();
+    let admin = read(site.next().folder.path().join("state/admin-token"));
+    json!({"carol": carol["key"], "dave": dave["key"], "erin": erin["key"], "admin": admin.trim(), "listed": listed})
+}
+
+async fn calls(site: &Site) -> Value {
+    let bob = user(site, "bob", Modern);
+    for tool in ["up__marker", "up__paid", "up__slow"] {
+        assert_eq!(outcome(&bob.call(tool, json!({})).await), "ok");
+    }
+    World::change_a_tool(&site.upstream);
+    site.upstream.announce("tools").await;
+    let changes = async || site.run(&["pins", "list", "up"]).await["changes"].take();
+    eventually("the change", async || column(&changes().await, "target") == ["up/changed"]).await;
+
+    let (mut open, ended) =
+        (user(site, "bob", Legacy).connect().await, user(site, "bob", Legacy).connect().await);
+    open.set_log_level("error").await;
+    open.request("resources/subscribe", json!({"uri": format!("up+{NOTES}")})).await;
+    assert!(ended.http("DELETE").send().await.status < 300);
+    json!({
+        "session": open.session,
+        "ended_session": ended.session,
+        "cursor": bob.request("tools/list", json!({})).await["nextCursor"],
+        "task": bob.call("up__task", json!({})).await["taskId"],
+        "retry": retry(&bob, "up__ask", form("Who?"), filled("bob")).await,
+    })
+}
+
+async fn approvals(site: &Site) -> Value {
+    let alice = user(site, "alice", Modern);
+    for (tool, arguments) in [("up__ask", form("Who?")), ("up__held", json!({"n": 1}))] {
+        assert_eq!(outcome(&alice.call(tool, arguments).await), "approval_pending");
+        let waiting = site.run(&["approvals", "list"]).await["approvals"][0]["id"].take();
+        site.run(&["approvals", "approve", string(&waiting), "--as", "bob"]).await;
+    }
+    assert_eq!(outcome(&alice.call("up__held", json!({"n": 2})).await), "approval_pending");
+
+    let yes = json!({"action": "accept", "content": {"approve": true}});
+    let used = retry(&alice, "up__sure", json!({}), yes.clone()).await;
+    assert_eq!(said(&alice.request("tools/call", used.clone()).await), "sure");
+    json!({
+        "used_answer": used,
+        "answer": retry(&alice, "up__sure", json!({}), yes).await,
+        "round": retry(&alice, "up__ask", form("Who?"), filled("alice")).await,
+    })
+}
+
+async fn grants(site: &Site, world: &World) -> Value {
+    let app =
+        App::register(site, json!({"token_endpoint_auth_method": "client_secret_post"})).await;
+    let revoked = app.sign_in(site, "alice").await;
+    app.post(site, "/oauth/revoke", json!({"token": revoked["refresh_token"]})).await;
+
+    let at_the_provider = async || {
+        let mut browser = Browser::default();
+        let page = browser.open(site, &app.url(json!({}))).await;
+        let redirect = browser.press(site, &page, "Sign in and allow", json!({})).await;
+        (browser, world.authority.approve(&redirect, "frank", json!({})))
+    };
+    let (mut browser, back) = at_the_provider().await;
+    let answer = query_of(browser.open(site, &back).await.header("location"));
+    let page = browser.open(site, &App::editor().url(json!({}))).await.text;
+    let intent = page.split_once(r#"name="intent" value=""#).unwrap().1.split('"').next();
+    json!({
+        "client": {"id": app.id, "secret": app.secret},
+        "by_key": app.sign_in(site, "alice").await,
+        "by_provider": app.tokens_for(site, &answer).await,
+        "revoked": revoked,
+        "code": app.answer_for(site, &key_of("bob"), json!({})).await,
+        "signing_in": at_the_provider().await,
+        "consenting": [json!(browser), json!(intent)],
+    })
+}
+
+async fn accounts(site: &Site, world: &World) -> Value {
+    let mut browser = Browser::of(site, "alice").await;
+    let mut connect = async |upstream: &str, fields: Value| {
+        let page = browser.open(site, &format!("/oauth/connect/{upstream}")).await;
+        browser.press(site, &page, "Connect", fields).await
+    };
+    world.authority.state().live.insert("access-pasted".into(), json!({"user": "pat"}));
+    assert_eq!(connect("pages", json!({"token": "access-pasted"})).await.status, 200);
+    let unfinished = world.authority.approve(&connect("code", json!({})).await, "ada", json!({}));
+    let back = world.authority.approve(&connect("hub", json!({})).await, "ada", json!({}));
+    assert_eq!(browser.open(site, &back).await.status, 200);
+    assert_eq!(user(site, "alice", Modern).say("hub__echo").await, "ada");
+
+    let invitation = user(site, "bob", Modern).say("hub__echo").await;
+    let link = invitation.split(' ').find(|word| word.starts_with("https:"));
+    json!({"connecting": [json!(browser), json!(unfinished)], "link": link})
+}
+
+/// The params with which a call that asks a question goes on.
+async fn retry(client: &Client, tool: &str, arguments: Value, answer: Value) -> Value {
+    let params = json!({"name": tool, "arguments": arguments});
+    let asked = client.request("tools/call", params.clone()).await;
+    merged(params, answering(&asked, &answer))
+}
+
+fn fresh(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stored").join(name);
+    fs::remove_dir_all(&folder).ok();
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
