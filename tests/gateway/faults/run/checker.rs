@@ -87,9 +87,10 @@ impl<'a> Checker<'a> {
             let mut stops = self.evidence.stops.iter().filter(|stop| stop.replica == leg.replica);
             let next_stop = stops.find(|stop| stop.time.end > call.time.start);
             // A drain may turn a connection away, but sees each call through that it has sent on.
-            let has_run = self.runs.contains_key(&(call.mark, round));
+            // What it keeps for a client that has closed its stream goes with the process.
+            let is_owed = self.runs.contains_key(&(call.mark, round)) && !leg.was_resumed;
             let may_break = next_stop
-                .is_some_and(|stop| stop.time.start < call.time.end && (stop.is_kill || !has_run));
+                .is_some_and(|stop| stop.time.start < call.time.end && (stop.is_kill || !is_owed));
             let flaw = match (leg.end, leg.responses().count()) {
                 (End::Hung, _) => "it never ended",
                 (_, 2..) => "it got several responses",

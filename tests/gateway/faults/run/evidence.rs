@@ -59,8 +59,9 @@ pub struct Leg {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
     Closed,
+    /// Or could not be resumed.
     Broken,
-    /// The client closed the connection itself, and did not get the stream back.
+    /// The client cancelled it.
     Left,
     Hung,
 }

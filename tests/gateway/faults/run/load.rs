@@ -172,7 +172,7 @@ impl Caller<'_> {
         let mut leg =
             Leg { replica, id, status: None, messages, end: End::Hung, was_resumed: false };
         if let Ok(end) = timeout(PATIENCE / 2, self.read(exchange, &mut leg, manner)).await {
-            leg.end = end.unwrap_or(if leg.was_resumed { End::Left } else { End::Broken });
+            leg.end = end.unwrap_or(End::Broken);
         }
         leg
     }
@@ -202,15 +202,31 @@ impl Caller<'_> {
                 return Ok(End::Left);
             } else if is_first_event && manner == Resumed && self.client.era == Legacy {
                 let place = exchange.last_event_id.take().expect("an event without an id");
-                exchange = self.anywhere().1.http("GET").header("last-event-id", &place).start();
-                leg.was_resumed = true;
-                if exchange.try_head().await?.status() != 200 {
-                    return Ok(End::Left);
-                }
+                drop(exchange);
+                return Ok(self.resume(place, leg).await);
             }
         }
-        let is_cut_short = leg.was_resumed && leg.responses().next().is_none();
-        Ok(if is_cut_short { End::Left } else { End::Closed })
+        Ok(End::Closed)
+    }
+
+    /// Tries until it has the response, or is told that the stream is gone.
+    async fn resume(&mut self, mut place: String, leg: &mut Leg) -> End {
+        leg.was_resumed = true;
+        while leg.responses().next().is_none() {
+            let mut exchange =
+                self.anywhere().1.http("GET").header("last-event-id", &place).start();
+            match exchange.try_head().await.map(|head| head.status().as_u16()) {
+                Ok(200) => {
+                    while let Ok(Some(text)) = exchange.try_text().await {
+                        leg.messages.push(parse(&text));
+                    }
+                    place = exchange.last_event_id.unwrap_or(place);
+                }
+                Ok(503) | Err(_) => sleep(PACE).await,
+                Ok(_) => return End::Broken,
+            }
+        }
+        End::Closed
     }
 
     fn anywhere(&mut self) -> (usize, Client) {

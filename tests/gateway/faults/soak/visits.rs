@@ -64,7 +64,7 @@ struct Trace {
 impl Visits {
     pub fn new(provider: &Provider) -> Self {
         let upstreams = UPSTREAMS.map(|(_, era, transport)| Upstream::start(era, transport));
-        upstreams.iter().for_each(|upstream| add_tools(&mut upstream.script()));
+        upstreams.iter().for_each(add_tools);
         Self { provider: provider.clone(), upstreams }
     }
 
@@ -123,7 +123,6 @@ impl Visits {
         assert_eq!(client.say(&tool("echo")).await, "echo");
 
         let client = client.moved_to(second);
-        let question = json!({"name": tool("ask"), "arguments": form("Who?")});
         let mut unread = None;
         match habit {
             Behaves => {
@@ -133,6 +132,7 @@ impl Visits {
                     refusal(&client.call(&tool("echo"), json!({"risky": 1})).await),
                     "denied"
                 );
+                let question = json!({"name": tool("ask"), "arguments": form("Who?")});
                 let talk = client.converse("tools/call", question, |_| filled("alice")).await;
                 assert_eq!(talk.response["result"]["answer"], filled("alice"), "{}", talk.response);
                 leave(&client).await;
@@ -143,7 +143,7 @@ impl Visits {
                 drop(client.begin(&tool("slow")).expect("notifications/progress").await)
             }
             QuitsWhenAsked => {
-                let asked = client.rpc("tools/call", question).start().next().await;
+                let asked = client.begin(&tool("riddle")).next().await;
                 assert_mentions(&asked.to_string(), &["Who?"]);
             }
             QuitsListening => drop(client.listen(&[&row]).await),
@@ -179,8 +179,20 @@ pub async fn leave(client: &Client) {
     }
 }
 
-fn add_tools(script: &mut Script) {
-    script.offer(&["ask", "bulk", "chatter", "echo", "slow"]);
+fn add_tools(upstream: &Upstream) {
+    let (era, mut script) = (upstream.era(), upstream.script());
+    script.offer(&["ask", "bulk", "chatter", "echo", "riddle", "slow"]);
+    // Unlike `ask`, it expects no answer.
+    script.on("riddle", move |call| {
+        if era == Modern {
+            return call.proceed_after_asking(form("Who?"));
+        }
+        drop(call.ask(form("Who?")));
+        tokio::spawn(async move {
+            sleep(Duration::from_secs(30)).await;
+            drop(call);
+        });
+    });
     script.on("slow", |call| {
         call.progress(1, "begun");
         tokio::spawn(async move {
