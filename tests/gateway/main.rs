@@ -6,12 +6,14 @@ mod harness;
 
 mod admin;
 mod audit;
+mod bounds;
 mod cluster;
 mod console;
 mod credentials;
 mod discovery;
 #[cfg(target_os = "linux")]
 mod faults;
+mod files;
 mod guard;
 mod identity;
 mod metrics;
