@@ -13,6 +13,15 @@ pub fn parts<const N: usize>(mut input: &[u8]) -> [&[u8]; N] {
     })
 }
 
+/// `text` in pieces of 1 to 16 bytes, by `sizes` in turn. With none, it comes whole.
+pub fn chunks<'a>(mut text: &'a [u8], sizes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let mut sizes = sizes.iter().map(|size| usize::from(size % 16) + 1).cycle();
+    std::iter::from_fn(move || {
+        let size = sizes.next().unwrap_or(usize::MAX).min(text.len());
+        text.split_off(..size).filter(|chunk| !chunk.is_empty())
+    })
+}
+
 /// Each four bytes of `script` are one edit: its kind, two for its place, and a value.
 pub fn edited(original: &[u8], script: &[u8]) -> Vec<u8> {
     let mut text = original.to_vec();

@@ -6,6 +6,7 @@
 pub mod audit;
 pub mod client_file;
 pub mod envelope;
+pub mod http;
 mod input;
 pub mod seal;
 pub mod sse;
@@ -35,6 +36,11 @@ mod tests {
     #[test]
     fn a_stream_gives_the_same_events_however_it_is_split() {
         replay("sse", sse::check);
+    }
+
+    #[test]
+    fn a_response_ends_in_one_place_however_it_is_split() {
+        replay("http", http::check);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::input::parts;
+use super::input::{chunks, parts};
 use crate::mcp::sse::{self, Decoder, Event};
 
 #[derive(Debug, Default, PartialEq)]
@@ -32,22 +32,20 @@ pub fn check(input: &[u8]) {
     stays_one_event(stream);
 }
 
-/// With no `sizes`, the stream comes whole.
-fn decode(mut stream: &[u8], sizes: &[u8], limit: usize) -> Heard {
+fn decode(stream: &[u8], sizes: &[u8], limit: usize) -> Heard {
     let (mut decoder, mut heard) = (Decoder::new(limit), Heard::default());
-    let mut sizes = sizes.iter().map(|size| usize::from(size % 16) + 1).cycle();
-    while !stream.is_empty() && !heard.is_too_large {
-        let (chunk, rest) = stream.split_at(sizes.next().unwrap_or(usize::MAX).min(stream.len()));
-        stream = rest;
+    heard.is_too_large = chunks(stream, sizes).any(|chunk| {
         decoder.push(chunk);
-        heard.is_too_large = loop {
+        loop {
             match decoder.next_event() {
                 Ok(Some(event)) => heard.events.push(event),
-                end => break end.is_err(),
+                Ok(None) => break,
+                Err(_) => return true,
             }
-        };
-        assert!(heard.is_too_large || decoder.unfinished() / 3 <= limit);
-    }
+        }
+        assert!(decoder.unfinished() / 3 <= limit);
+        false
+    });
     Heard { last_id: decoder.last_id, retry: decoder.retry, ..heard }
 }
 
