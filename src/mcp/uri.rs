@@ -49,7 +49,7 @@ pub fn is_ambiguous(uri: &str) -> bool {
 }
 
 /// Whether any reading of the URI has a `..` segment.
-pub fn climbs(uri: &str) -> bool {
+fn climbs(uri: &str) -> bool {
     fully_decoded(uri)
         .split(['/', '\\', '?', '#', ';', ':', '=', '\0'])
         .any(|segment| segment.trim_matches(|c: char| c <= ' ') == "..")
