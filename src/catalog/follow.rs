@@ -164,7 +164,8 @@ impl Follower<'_> {
 
     fn record_failure(&self, failure: &Failure) {
         let owner = &self.link.owner;
-        if self.link.upstream.gate.is_off() {
+        // The end of this link says nothing of the one that may already have replaced it.
+        if self.link.upstream.gate.is_off() || self.link.closed.is_cancelled() {
             return;
         }
         if *owner == Owner::Gateway {

@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::Context;
 use parking_lot::RwLock;
 
-pub use account::{Account, Accounts, Callback, in_turn, insist, key_of};
+pub use account::{Account, Accounts, Callback};
 pub use backoff::Backoff;
 pub use call::{Audience, Call, Logs, Owner, Party, SessionId};
 pub use connection::{Connection, Server};

@@ -25,8 +25,7 @@ pub use self::discovery::Clients;
 use super::{Failure, Fault, Upstream};
 use crate::audit::Audit;
 use crate::config::{ANONYMOUS, KeyDigest};
-use crate::store::{Changes, Database, Edit, Purpose, Sealer, Table};
-pub use crate::store::{in_turn, insist, key_of};
+use crate::store::{Changes, Database, Edit, Purpose, Sealer, Table, key_of};
 
 /// By [`key_of`].
 const ACCOUNTS: Table<Account> = Table::new("accounts");

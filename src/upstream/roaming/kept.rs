@@ -7,8 +7,8 @@ use http::HeaderValue;
 use serde::{Deserialize, Serialize};
 
 use crate::mcp::{Json, Object, Revision};
-use crate::store::{Cluster, Edit, Purpose, Table};
-use crate::upstream::{Connection, Link, Owner, Server, Upstream, key_of};
+use crate::store::{Cluster, Edit, Purpose, Table, key_of};
+use crate::upstream::{Connection, Link, Owner, Server, Upstream};
 
 /// By a digest of the owner, a slash, and the upstream's name.
 const SESSIONS: Table<Entry> = Table::new("upstream_sessions");
