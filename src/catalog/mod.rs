@@ -45,7 +45,7 @@ use crate::upstream::{Pool, Upstream};
 /// Many clients list only once, so just after start they are held for upstreams that are starting.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 /// Memory for merged lists that are ready to send.
-const LIST_CACHE_BYTES: u64 = 64 << 20;
+const LIST_CACHE_BYTES: usize = 64 << 20;
 
 /// The catalog of one configuration.
 pub struct Catalog {
@@ -97,12 +97,13 @@ impl Catalog {
             stock.open(pool);
         }
 
+        let cache_bytes = config.bounds.share(LIST_CACHE_BYTES) as u64;
         let lists = moka::sync::Cache::builder()
-            .max_capacity(LIST_CACHE_BYTES)
+            .max_capacity(cache_bytes)
             .weigher(|_, list: &Arc<List>| u32::try_from(list.size()).unwrap_or(u32::MAX))
             .time_to_idle(config.catalog.refresh.0);
         let scopes = moka::sync::Cache::builder()
-            .max_capacity(LIST_CACHE_BYTES / 4)
+            .max_capacity(cache_bytes / 4)
             .weigher(|_, it: &Arc<search::Scope>| u32::try_from(it.size()).unwrap_or(u32::MAX))
             .time_to_idle(config.catalog.refresh.0);
         let snapshot = Snapshot::new(

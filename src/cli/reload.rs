@@ -16,6 +16,7 @@ use crate::edge::Edge;
 use crate::gateway::{Gateway, Role};
 use crate::identity::{Identity, Resources};
 use crate::net::Acceptor;
+use crate::store::Database;
 use crate::telemetry::{METRICS, Printable};
 
 /// Values are compared, not times, which also sees included files, `${file:...}` and swapped links.
@@ -36,12 +37,14 @@ pub struct Running {
 impl Running {
     pub async fn start(
         config: Arc<Config>,
+        database: Database,
         address: SocketAddr,
         tls: Option<Arc<Acceptor>>,
     ) -> anyhow::Result<Self> {
         let discovery = Discovery::start(&config).await?;
         let admission = discovery.admit(&config);
-        let gateway = Gateway::start(Arc::new(admission.added_to(&config)), Role::Serve).await?;
+        let gateway =
+            Gateway::start(Arc::new(admission.added_to(&config)), database, Role::Serve).await?;
         let resources = Resources::new(&config, address);
         let identity = Identity::open(&config, resources, gateway.database.clone(), tls).await;
         let edge = match identity {

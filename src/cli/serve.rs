@@ -84,7 +84,7 @@ async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
     }
     let listener = Listener::bind(&config, tls.clone())?;
     let address = listener.address()?;
-    let mut running = Running::start(config.clone(), address, tls).await?;
+    let mut running = Running::start(config.clone(), database, address, tls).await?;
     let workers = listener.start_workers(&running.edge)?;
     if let Some(admin) = admin {
         // It ends with the runtime, and so answers throughout the drain.

@@ -6,6 +6,7 @@ use super::Failed;
 use crate::config::Config;
 use crate::discovery::Discovery;
 use crate::gateway::{Gateway, Role};
+use crate::store::Database;
 use crate::telemetry::{Printable, init_logs};
 
 /// Calls `report` when each upstream has been listed or has failed, and leaves no child behind.
@@ -21,7 +22,8 @@ pub fn survey<T>(
             let why = Printable(why);
             return Err(anyhow::anyhow!("cannot watch the namespace {namespace}: {why}").into());
         }
-        let gateway = Gateway::start(Arc::new(config.clone()), Role::Survey).await?;
+        let gateway =
+            Gateway::start(Arc::new(config.clone()), Database::open(config)?, Role::Survey).await?;
         let surveyed = async {
             gateway.catalog.first_listings(|_| true).await;
             report(&*with_services(&gateway, &mut discovery).await?)

@@ -13,8 +13,8 @@ use http_body::{Frame, SizeHint};
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::room::SMALL;
 use crate::mcp::{Pieces, sse};
+use crate::upstream::SMALL;
 
 /// Proxies and clients give up on a stream that is silent for long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 use http::header::CONNECTION;
 use http::{HeaderValue, Version};
+use http_body_util::BodyExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -21,9 +22,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::body::Body;
+use super::head::Metered;
 use super::peer::Peer;
 use super::response::{Answer, Response};
-use super::{Edge, Request};
+use super::{Edge, Request, Shared};
 use crate::config::Current;
 use crate::identity::ClientCertificate;
 use crate::net::{Acceptor, Socket};
@@ -81,6 +83,7 @@ impl Connection {
             .max_concurrent_streams(1024);
         let activity = Arc::new(Activity::default());
         let shared = Arc::downgrade(&activity);
+        let stream = Metered::new(stream, edge.clone(), shared.clone());
         let service = service_fn(move |request| {
             // hyper keeps the room for this future as long as the connection, and it is large.
             let (edge, peer, activity) = (edge.get(), peer.clone(), shared.upgrade());
@@ -152,7 +155,7 @@ async fn answer(
             let response = edge.serve(request, peer).await;
             activity.note_an_answer();
             let patience = edge.gateway.host.bounds.read_timeout.0;
-            (response.map(|body| activity.follow(body, patience)), edge.is_draining())
+            (response.map(|body| activity.follow(body, &edge.shared, patience)), edge.is_draining())
         }
         None => (Answer::overloaded("bounds.client_connections").into(), true),
     };
@@ -175,8 +178,8 @@ impl Activity {
         Some(last_use + IDLE_PATIENCE).filter(|end| now < *end)
     }
 
-    /// A large answer counts against everyone's budget, so its client must keep taking it.
-    fn follow(self: Arc<Self>, body: Body, patience: Duration) -> Body {
+    /// A large answer or event counts against everyone's budget, so its client must keep taking it.
+    fn follow(self: Arc<Self>, body: Body, shared: &Arc<Shared>, patience: Duration) -> Body {
         match body {
             Body::Large { rest, progress } => {
                 let mut taken = progress.subscribe();
@@ -191,7 +194,13 @@ impl Activity {
                 Body::Large { rest, progress }
             }
             Body::Events { frames, silence } => {
-                let frames = frames.inspect(move |_| self.note_an_answer());
+                let shared = shared.clone();
+                let frames = frames.flat_map(move |event| {
+                    self.note_an_answer();
+                    let event = Body::from(shared.room.hold_text(event.into()));
+                    let slices = self.clone().follow(event, &shared, patience).into_data_stream();
+                    slices.map(|Ok(slice)| slice)
+                });
                 Body::Events { frames: frames.boxed(), silence }
             }
             small => small,

@@ -5,6 +5,7 @@ mod connection;
 mod door;
 mod exchange;
 mod failures;
+mod head;
 mod legacy;
 mod listen;
 mod listener;
@@ -77,7 +78,7 @@ impl Edge {
         let shared = Shared {
             current: Current::default(),
             sessions: legacy::Sessions::start(&gateway),
-            room: room::Room::new(&gateway.host.bounds),
+            room: room::Room::new(&gateway.host),
             connections: TaskTracker::new(),
             failures: failures::Failures::new(gateway.audit.clone()),
             is_draining: false.into(),

@@ -7,10 +7,10 @@ use tokio::time::timeout;
 
 use super::body::Body;
 use super::peer::Peer;
-use super::response::{Response, reject};
+use super::response::{Answer, Response, reject};
 use super::{Edge, Request};
 use crate::gateway::{Client, Outcome};
-use crate::net::read_body;
+use crate::net::{BodyError, read_body_while};
 use crate::oauth::{FailedSignIn, MAX_BODY, Server};
 use crate::upstream::{Call, Events};
 
@@ -23,16 +23,19 @@ impl Edge {
     ) -> Response {
         let address = peer.client_address(request.headers(), &self.gateway.config.trusted_proxies);
         let (head, mut body) = request.into_parts();
-        let body =
-            match timeout(self.gateway.host.bounds.read_timeout.0, read_body(&mut body, MAX_BODY))
-                .await
-            {
-                Ok(Ok(body)) => body,
-                Ok(Err(_)) => {
-                    return reject(StatusCode::PAYLOAD_TOO_LARGE, "The body is over 64 KiB");
-                }
-                Err(_) => return reject(StatusCode::REQUEST_TIMEOUT, "The body came too slowly"),
-            };
+        let mut charge = None;
+        let has_room = |size| self.shared.room.grow_for_a_stranger(&mut charge, size);
+        let read = read_body_while(&mut body, MAX_BODY, has_room);
+        let body = match timeout(self.gateway.host.bounds.read_timeout.0, read).await {
+            Ok(Ok(body)) => body,
+            Ok(Err(BodyError::NoRoom)) => {
+                return Answer::overloaded("bounds.buffered_bytes").into();
+            }
+            Ok(Err(_)) => {
+                return reject(StatusCode::PAYLOAD_TOO_LARGE, "The body is over 64 KiB");
+            }
+            Err(_) => return reject(StatusCode::REQUEST_TIMEOUT, "The body came too slowly"),
+        };
         let response = server.answer(http::Request::from_parts(head, body), address).await;
         if let Some(FailedSignIn(cause)) = response.extensions().get() {
             self.shared.failures.note(address, cause.reason(), &format_args!("sign-in: {cause}"));

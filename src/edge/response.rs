@@ -5,7 +5,7 @@ use futures_util::Stream;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::body::Body;
+use super::body::{Body, tied_to};
 use crate::config::LimitStatus;
 use crate::gateway::{Outcome, Stop};
 use crate::mcp::{
@@ -122,10 +122,10 @@ impl Answer {
         if takes_json || self.status != StatusCode::OK {
             return self.into();
         }
-        let mut response = Response::from(Self {
-            message: sse::encode(None, &self.message.joined()).into(),
-            ..self
-        });
+        // The last piece carries the answer's share of `bounds.buffered_bytes`.
+        let charged = self.message.last.clone();
+        let event = tied_to(sse::encode(None, &self.message.joined()), charged);
+        let mut response = Response::from(Self { message: event.into(), ..self });
         response
             .headers_mut()
             .insert(CONTENT_TYPE, HeaderValue::from_static(headers::EVENT_STREAM));

@@ -1,19 +1,16 @@
 //! What the listener may hold at once: requests in flight, and the bytes of large messages.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::body::tied_to;
 use super::response::Answer;
-use crate::config::Bounds;
 use crate::mcp::Pieces;
+use crate::upstream::{ByteCount, Charge, Host, SMALL};
 
 /// POSTs that may be read past `bounds.requests`, to see whether they are requests at all.
 const SPARE: usize = 64;
-/// Messages up to this size are bounded by their number alone.
-pub const SMALL: usize = 16 << 10;
 
 pub struct Room {
     requests: Arc<Semaphore>,
@@ -22,7 +19,9 @@ pub struct Room {
     spare: Arc<Semaphore>,
     streams: Arc<Semaphore>,
     most_streams: usize,
-    bytes: Arc<AtomicUsize>,
+    bytes: ByteCount,
+    /// Of what is read before anyone has signed in. It is apart, so that it keeps no request out.
+    strangers_bytes: ByteCount,
     most_bytes: usize,
 }
 
@@ -34,13 +33,9 @@ pub struct Place {
     charge: Option<Charge>,
 }
 
-struct Charge {
-    total: Arc<AtomicUsize>,
-    bytes: usize,
-}
-
 impl Room {
-    pub fn new(bounds: &Bounds) -> Self {
+    pub fn new(host: &Host) -> Self {
+        let bounds = &host.bounds;
         let most_requests = bounds.requests.get().min(Semaphore::MAX_PERMITS);
         let most_streams = bounds.listen_streams.get().min(Semaphore::MAX_PERMITS);
         Self {
@@ -49,7 +44,8 @@ impl Room {
             spare: Arc::new(Semaphore::new(SPARE)),
             streams: Arc::new(Semaphore::new(most_streams)),
             most_streams,
-            bytes: Arc::default(),
+            bytes: host.buffered.clone(),
+            strangers_bytes: ByteCount::default(),
             most_bytes: bounds.buffered_bytes.0,
         }
     }
@@ -95,22 +91,29 @@ impl Room {
             return true;
         }
         place.release_bytes();
-        place.charge = Some(self.charge(size));
+        place.charge = Some(self.bytes.charge(size));
         self.buffered_bytes() <= self.most_bytes
+    }
+
+    /// The same for headers, or for a body that needs no credential.
+    pub fn grow_for_a_stranger(&self, charge: &mut Option<Charge>, size: usize) -> bool {
+        if size <= SMALL {
+            return true;
+        }
+        *charge = Some(self.strangers_bytes.charge(size - SMALL));
+        self.strangers_bytes.get() <= self.most_bytes
     }
 
     /// Counts an answer until its client has taken it. It is never refused, since its call has
     /// run; new requests are.
     pub fn hold(&self, answer: Answer) -> Answer {
-        match answer.message.len() {
-            ..=SMALL => answer,
-            size => {
-                let Pieces { before, last } = answer.message;
-                Answer {
-                    message: Pieces { before, last: tied_to(last, self.charge(size)) },
-                    ..answer
-                }
-            }
+        Answer { message: self.hold_text(answer.message), ..answer }
+    }
+
+    pub fn hold_text(&self, text: Pieces) -> Pieces {
+        match text.len() {
+            ..=SMALL => text,
+            size => Pieces { last: tied_to(text.last, self.bytes.charge(size)), ..text },
         }
     }
 
@@ -123,12 +126,7 @@ impl Room {
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        self.bytes.load(Ordering::Relaxed)
-    }
-
-    fn charge(&self, bytes: usize) -> Charge {
-        self.bytes.fetch_add(bytes, Ordering::Relaxed);
-        Charge { total: self.bytes.clone(), bytes }
+        self.bytes.get()
     }
 }
 
@@ -139,11 +137,5 @@ impl Place {
 
     pub fn check_for_a_request(&self) -> Result<(), Answer> {
         self.is_spare.map_or(Ok(()), |bound| Err(Answer::overloaded(bound)))
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }

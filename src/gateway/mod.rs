@@ -110,10 +110,13 @@ pub enum Answers {
 
 impl Gateway {
     /// Starts to connect to the upstreams, on the current runtime.
-    pub async fn start(config: Arc<Config>, role: Role) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(
+        config: Arc<Config>,
+        database: Database,
+        role: Role,
+    ) -> anyhow::Result<Arc<Self>> {
         let state = StateDir::open(config.state_dir()?)?;
         let keys = Keys::load(&config.secret, &state)?;
-        let database = Database::open(&config)?;
         let switches = database.switches().await?;
         let sealer = Arc::new(Sealer::new(&keys));
         let cluster = Cluster::on(&database, &sealer).filter(|_| matches!(role, Role::Serve));

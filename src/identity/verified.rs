@@ -7,10 +7,10 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::{Credential, Time};
-use crate::config::KeyDigest;
+use crate::config::{Bounds, KeyDigest};
 
 /// Roughly the bytes that they may take: over 100,000 usual tokens.
-const CAPACITY: u64 = 320 << 20;
+const CAPACITY: usize = 320 << 20;
 const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
 pub(super) struct Verified(Cache<Fingerprint, Arc<Credential>, Size>);
@@ -25,13 +25,20 @@ pub(super) enum Fingerprint {
 #[derive(Clone)]
 struct Size;
 
-impl Default for Verified {
-    fn default() -> Self {
-        Self(Cache::with_weighter(100_000, CAPACITY, Size))
-    }
-}
-
 impl Verified {
+    pub fn new(bounds: &Bounds) -> Self {
+        Self::holding(bounds.share(CAPACITY) as u64)
+    }
+
+    /// Another of the same size, with nothing in it.
+    pub fn successor(&self) -> Self {
+        Self::holding(self.0.capacity())
+    }
+
+    fn holding(bytes: u64) -> Self {
+        Self(Cache::with_weighter(100_000, bytes, Size))
+    }
+
     pub fn get(&self, fingerprint: &Fingerprint) -> Option<Arc<Credential>> {
         self.0.get(fingerprint)
     }

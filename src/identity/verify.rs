@@ -58,7 +58,8 @@ impl Identity {
         tls: Option<Arc<Acceptor>>,
     ) -> anyhow::Result<Arc<Self>> {
         let tokens = Arc::new(AccessTokens::new(Keys::of(config)?));
-        Self::build(&config.auth, resources, database, tls, tokens).await.map(Arc::new)
+        let cache = Verified::new(&config.bounds);
+        Self::build(&config.auth, resources, database, tls, tokens, cache).await.map(Arc::new)
     }
 
     /// The identity under a new configuration. Once it is in use, [`Self::review`] takes back the
@@ -74,6 +75,7 @@ impl Identity {
             self.database.clone(),
             self.tls.clone(),
             self.tokens.clone(),
+            self.cache.successor(),
         )
         .await?;
         for issuer in next.issuers.iter().chain(&next.provider) {
@@ -99,6 +101,7 @@ impl Identity {
         database: Database,
         tls: Option<Arc<Acceptor>>,
         tokens: Arc<AccessTokens>,
+        cache: Verified,
     ) -> anyhow::Result<Self> {
         let resources = Arc::new(resources);
         let issuer = |config: &_| Issuer::new(config, auth, resources.clone());
@@ -111,7 +114,7 @@ impl Identity {
             tokens,
             certificates: auth.certificates.as_ref().map(|config| Certificates::new(config, auth)),
             roster: ArcSwap::from_pointee(Roster::load(auth, &database).await?),
-            cache: Verified::default(),
+            cache,
             roster_changes: database.credential_changes().into(),
             admitted: Arc::default(),
             unreported: Mutex::default(),

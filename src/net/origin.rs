@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use http::{Request, Response, Uri};
+use http_body::Body;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use tower::BoxError;
@@ -9,7 +10,7 @@ use url::Url;
 
 use super::direct::{self, Direct};
 use super::proxy::Dialer;
-use super::{BodyError, Client, read_body};
+use super::{BodyError, Client, read_body_while};
 use crate::config::UpstreamTls;
 
 pub enum OriginClient {
@@ -50,9 +51,18 @@ impl OriginClient {
     }
 }
 
-pub async fn read_response(body: &mut ResponseBody, limit: usize) -> Result<Bytes, BodyError> {
+/// `has_room` is asked for an announced length at once, and otherwise as the body grows.
+pub async fn read_response(
+    body: &mut ResponseBody,
+    limit: usize,
+    mut has_room: impl FnMut(usize) -> bool,
+) -> Result<Bytes, BodyError> {
+    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    if announced <= limit && !has_room(announced) {
+        return Err(BodyError::NoRoom);
+    }
     if let Either::Left(direct) = body {
         direct.gather();
     }
-    read_body(body, limit).await
+    read_body_while(body, limit, |size| size <= announced || has_room(size)).await
 }

@@ -8,12 +8,15 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Accounts, Asserter, Audience, Events, SessionId};
+use super::{Accounts, Asserter, Audience, ByteCount, Events, SessionId};
 use crate::config::Bounds;
 use crate::store::{Cluster, StateDir};
 
 pub struct Host {
     pub bounds: Bounds,
+    /// Large requests in flight, and large answers that clients have not yet taken.
+    pub buffered: ByteCount,
+    pub(super) arriving: ByteCount,
     pub asserter: Arc<Asserter>,
     /// `None` on one node, and for a command.
     pub cluster: Option<Cluster>,
@@ -38,6 +41,8 @@ impl Host {
     ) -> Arc<Self> {
         let host = Arc::new(Self {
             bounds,
+            buffered: ByteCount::default(),
+            arriving: ByteCount::default(),
             asserter: Arc::new(asserter),
             cluster,
             accounts: OnceLock::new(),

@@ -5,6 +5,7 @@
 
 mod account;
 mod backoff;
+mod buffers;
 mod call;
 mod connection;
 mod credential;
@@ -30,6 +31,7 @@ use parking_lot::RwLock;
 
 pub use account::{Account, Accounts, Callback};
 pub use backoff::Backoff;
+pub use buffers::{ByteCount, Charge, SMALL};
 pub use call::{Audience, Call, Logs, Owner, Party, SessionId};
 pub use connection::{Connection, Server};
 pub use credential::Asserter;

@@ -7,6 +7,7 @@ use http::StatusCode;
 
 use super::Ending;
 use crate::edge::Edge;
+use crate::edge::body::tied_to;
 use crate::edge::exchange::Exchange;
 use crate::edge::post::{Post, take_meta};
 use crate::edge::response::{Answer, Response};
@@ -70,7 +71,9 @@ async fn finish(mut member: Exchange<Ending>, events: &Events) -> Ending {
 }
 
 pub(super) fn join(answers: Vec<Answer>) -> Answer {
+    // Each last piece carries its answer's share of `bounds.buffered_bytes`.
+    let charged: Vec<_> = answers.iter().map(|answer| answer.message.last.clone()).collect();
     let messages: Vec<_> = answers.into_iter().map(|answer| answer.message.joined()).collect();
     let message = [&b"["[..], &messages.join(&b','), b"]"].concat().into();
-    Answer { status: StatusCode::OK, header: None, message }
+    Answer { status: StatusCode::OK, header: None, message: tied_to(message, charged).into() }
 }

@@ -15,11 +15,14 @@ use super::process::Process;
 use super::request::too_large;
 use crate::mcp::{Message, sse};
 use crate::telemetry::Printable;
+use crate::upstream::buffers::Arrival;
 use crate::upstream::wire::{Transport, Wire};
 use crate::upstream::{Failure, Link};
 
 const STDERR_TAIL: usize = 2048;
 const READ_SIZE: usize = 16 << 10;
+/// After a longer line the buffer is made anew, or a child would keep that memory for good.
+const LARGE_LINE: usize = 256 << 10;
 /// How much of each end of an oversized line is kept, to find the id of its call.
 const LINE_END: usize = 100;
 /// How long the last output of a child that has exited is waited for.
@@ -87,9 +90,9 @@ async fn write_messages(mut stdin: ChildStdin, mut queued: mpsc::Receiver<Bytes>
 async fn read_messages(wire: &Arc<Wire>, stdout: &mut ChildStdout) {
     let upstream = &wire.link.upstream;
     let limit = upstream.host.bounds.message_size.0;
-    let mut buffer = BytesMut::new();
-    // The start of a line that is being skipped for its size.
-    let mut skipped: Option<Vec<u8>> = None;
+    let (mut buffer, mut arrival) = (BytesMut::new(), Arrival::new(&upstream.host));
+    // The start of a line that is being skipped for its size, and why.
+    let mut skipped: Option<(Bytes, Failure)> = None;
     loop {
         let mut searched = buffer.len();
         buffer.reserve(READ_SIZE);
@@ -99,18 +102,23 @@ async fn read_messages(wire: &Arc<Wire>, stdout: &mut ChildStdout) {
         while let Some(found) = memchr::memchr(b'\n', &buffer[searched..]) {
             let line = buffer.split_to(std::mem::take(&mut searched) + found + 1).freeze();
             let line = line.slice_ref(line.trim_ascii());
-            if skipped.is_some() || line.len() > limit {
-                let head = skipped.take().map_or_else(|| line.clone(), Bytes::from);
-                tracing::warn!(upstream = &*upstream.name, "{}", too_large(upstream));
+            if line.len() > LARGE_LINE {
+                buffer = BytesMut::from(&buffer[..]);
+            }
+            let oversized = || (line.len() > limit).then(|| (line.clone(), too_large(upstream)));
+            if let Some((head, failure)) = skipped.take().or_else(oversized) {
+                tracing::warn!(upstream = &*upstream.name, "{failure}");
                 if let Some(id) = Message::guess_response_id(&head, &line) {
-                    wire.fail(id, too_large(upstream));
+                    wire.fail(id, failure);
                 }
             } else if !line.is_empty() {
                 wire.receive_text(line);
             }
         }
-        if buffer.len() > limit.max(LINE_END) {
-            skipped.get_or_insert_with(|| buffer[..LINE_END].to_vec());
+        let is_too_large = buffer.len() > limit.max(LINE_END);
+        if is_too_large || !arrival.grow(buffer.len()) {
+            let failure = if is_too_large { too_large(upstream) } else { Arrival::no_room() };
+            skipped.get_or_insert_with(|| (Bytes::copy_from_slice(&buffer[..LINE_END]), failure));
             buffer = BytesMut::from(&buffer[buffer.len() - LINE_END..]);
         }
     }

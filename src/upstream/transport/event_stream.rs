@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::request::{read, too_large, unreadable};
 use crate::mcp::sse::{Decoder, Event};
 use crate::net::{ResponseBody, next_chunk};
+use crate::upstream::buffers::Arrival;
 use crate::upstream::{Failure, Upstream};
 
 /// How long a stream may stay open after its reply before its connection is given up.
@@ -34,9 +35,13 @@ impl<'a> EventStream<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Option<Event>, Failure> {
+        let mut arrival = Arrival::new(&self.upstream.host);
         loop {
             if let Some(event) = self.decoder.next_event().map_err(|_| too_large(self.upstream))? {
                 return Ok(Some(event));
+            }
+            if !arrival.grow(self.decoder.unfinished()) {
+                return Err(Arrival::no_room());
             }
             let chunk = next_chunk(&mut self.body)
                 .await

@@ -9,6 +9,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 
 use crate::mcp::headers::{EVENT_STREAM, JSON};
 use crate::net::{BodyError, ResponseBody, SendError, describe, read_response};
+use crate::upstream::buffers::Arrival;
 use crate::upstream::credential::{self, Credential};
 use crate::upstream::{Endpoint, Failure, Fault, Link, Party, Upstream};
 
@@ -101,13 +102,15 @@ async fn transmit(
 }
 
 pub async fn read(upstream: &Upstream, body: &mut ResponseBody) -> Result<Bytes, Failure> {
-    let read = read_response(body, upstream.host.bounds.message_size.0).await;
+    let (limit, mut arrival) = (upstream.host.bounds.message_size.0, Arrival::new(&upstream.host));
+    let read = read_response(body, limit, |size| arrival.grow(size)).await;
     read.map_err(|error| unreadable(upstream, error))
 }
 
 pub fn unreadable(upstream: &Upstream, error: BodyError) -> Failure {
     match error {
-        BodyError::TooLarge | BodyError::NoRoom => too_large(upstream),
+        BodyError::TooLarge => too_large(upstream),
+        BodyError::NoRoom => Arrival::no_room(),
         BodyError::Broken(cause) => broken(&*cause),
     }
 }

@@ -2,6 +2,7 @@
 
 mod fixed;
 mod manual;
+mod memory;
 
 use crate::harness::*;
 
