@@ -100,6 +100,29 @@ async fn a_banner_and_a_flood_of_standard_error_do_no_harm() {
     gateway.logged("Welcome aboard").await;
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_idle_child_does_not_keep_the_memory_of_its_longest_line() {
+    const CHILDREN: u64 = 16;
+    const LINE: u64 = 8 << 20;
+    let upstream = Upstream::start(Legacy, Stdio);
+    upstream.script().on("echo", |call| {
+        call.write(&("x".repeat(LINE as usize) + "\n"));
+        call.proceed();
+    });
+    let gateway = Gateway::start(json!({
+        "auth": {"api_keys": [], "danger_allow_anonymous": true},
+        "upstreams": {"up": upstream.entry_with(json!({"era": "legacy", "isolation": "session"}))},
+    }))
+    .await;
+    for _ in 0..CHILDREN {
+        assert_eq!(gateway.client(Legacy).await.say("up__echo").await, "echo");
+    }
+    assert!(upstream.sessions().len() as u64 >= CHILDREN);
+    let held = gateway.memory("RssAnon").unwrap();
+    assert!(held < CHILDREN * LINE * 3 / 4, "{} MiB are held", held >> 20);
+}
+
 #[tokio::test]
 async fn the_tail_of_standard_error_explains_a_child_that_does_not_start() {
     let script = "yes noise | head -c 262144 >&2; echo no licence file >&2; exit 3";
