@@ -141,6 +141,15 @@ async fn what_is_valid_and_probably_not_meant_gets_a_warning() {
     }
 }
 
+#[tokio::test]
+async fn a_windows_path_with_single_backslashes_in_json_gets_a_warning() {
+    for (path, is_lost) in [(r"C:\Users", true), (r"C:\\Users\n", false)] {
+        let file = format!(r#"{{"mcpServers": {{"a": {{"command": "sh", "args": ["{path}"]}}}}}}"#);
+        let finished = Folder::new().file("a.json", &file).run(&["check", "-c", "a.json"]).await;
+        assert_eq!(finished.expect(0, &[]).stderr.contains("twice"), is_lost, "{path}");
+    }
+}
+
 /// With a byte order mark and CRLF.
 fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {
     format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(bytes_of).collect()

@@ -80,12 +80,22 @@ fn about_text(node: &Node, text: &str, key: &str) -> Option<Problem> {
         ("the text starts or ends with a no-break or zero-width space", "type it anew")
     } else if is_padded && reference.starts_with("${") && reference.ends_with('}') {
         ("the variable or file has white space around its text", "it counts as part of the value")
+    } else if has_lost_a_backslash(node, written) {
+        ("a single \\ is dropped from the text", "within double quotes, write each \\ twice")
     } else if is_a_short_time && text.ends_with('M') {
         ("`M` stands for months", "write `m` for minutes, or `months` if you mean them")
     } else {
         return None;
     };
     Some(node.problem(message).help(help))
+}
+
+/// As in `"C:\Users"`, which the lenient reader of JSON takes.
+fn has_lost_a_backslash(node: &Node, written: &str) -> bool {
+    let is_json = node.source.text.trim_start().starts_with(['{', '/']);
+    let escapes = written.split("\\\\").flat_map(|part| part.split('\\').skip(1));
+    let mut unknown = escapes.filter(|rest| !rest.starts_with(|c| "\"'/bfnrtu".contains(c)));
+    is_json && written.starts_with('"') && unknown.next().is_some()
 }
 
 fn about_blank(key: &Node, path: &[&str]) -> Option<Problem> {
