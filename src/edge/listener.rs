@@ -29,6 +29,7 @@ use crate::telemetry::METRICS;
 /// Connections past the limit that are kept for a moment, to be told 503.
 const SURPLUS: usize = 64;
 const SURPLUS_PATIENCE: Duration = Duration::from_secs(2);
+const RELEASE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Listener {
     socket: TcpListener,
@@ -88,7 +89,7 @@ impl Listener {
     pub fn start_workers(&self, edge: &Edge) -> io::Result<Workers> {
         let all =
             (0..self.workers).map(|_| Worker::start(&edge.shared)).collect::<Result<_, _>>()?;
-        METRICS.count_tasks_of(&Handle::current());
+        look_after(&Handle::current());
         Ok(Workers { all, shared: edge.shared.clone() })
     }
 
@@ -170,7 +171,7 @@ impl Worker {
     fn start(shared: &Shared) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        METRICS.count_tasks_of(&handle);
+        look_after(&handle);
         let thread = std::thread::Builder::new().name("worker".into()).spawn(move || {
             runtime.block_on(stopped).ok();
             runtime.shutdown_timeout(Duration::ZERO);
@@ -191,4 +192,16 @@ impl Worker {
     ) {
         self.connections.spawn_on(shared.connections.track_future(connection), &self.runtime);
     }
+}
+
+/// The allocator returns freed memory to the system only while a thread goes on allocating, so an
+/// idle gateway would keep what its last burst took.
+fn look_after(runtime: &Handle) {
+    METRICS.count_tasks_of(runtime);
+    runtime.spawn(async {
+        loop {
+            sleep(RELEASE_INTERVAL).await;
+            mimalloc::collect(false);
+        }
+    });
 }

@@ -20,6 +20,7 @@ const GAUGES: [&str; 10] = [
 /// For what a worker opens on first use, and a health probe that is under way.
 const SPARE_DESCRIPTORS: u64 = 4;
 const SPARE_TASKS: u64 = 8;
+const SPARE_MEMORY: u64 = 8 << 20;
 
 pub struct Level {
     memory: u64,
@@ -42,10 +43,11 @@ impl Level {
         }
     }
 
-    /// All but memory is held to `cold`, the level before the first call.
-    pub fn excess(&self, cold: &Self, most_memory: u64) -> Vec<String> {
+    /// An idle allocator keeps some of what it was given back, so memory is held to `warm`, the most
+    /// of the warm-up. All else is held to the level before the first call.
+    pub fn excess(&self, cold: &Self, warm: u64) -> Vec<String> {
         let held = [
-            ("memory", self.memory, most_memory),
+            ("memory", self.memory, warm + SPARE_MEMORY),
             ("descriptors", self.descriptors, cold.descriptors + SPARE_DESCRIPTORS),
             ("tasks", self.tasks, cold.tasks + SPARE_TASKS),
             ("children", self.children, cold.children),
@@ -103,6 +105,6 @@ async fn what_clients_still_hold_shows_as_an_excess() {
         call.reply_verbatim(&unread);
         exchange.head().await;
     }
-    let excess = Level::of(&gateway).await.excess(&cold, cold.memory + (8 << 20)).join("\n");
+    let excess = Level::of(&gateway).await.excess(&cold, cold.memory).join("\n");
     assert_mentions(&excess, &["memory", "descriptors", "tasks", "children", "requests_in_flight"]);
 }

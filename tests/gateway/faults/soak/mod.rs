@@ -36,11 +36,9 @@ struct Stint {
 
 #[tokio::test]
 async fn memory_descriptors_tasks_and_children_return_to_their_level() {
-    // An idle allocator keeps some of what it was given back, so memory is held to the most of the
-    // warm-up. A tiny one may see the allocator keep several large messages fewer than it can.
-    let (warm_up, stint, spare) = match setting("TOLLHOUSE_SOAK_MINUTES") {
-        Some(minutes) => (Stint::of(minutes * 3), Stint::of(minutes * 60), 8 << 20),
-        None => (Stint::TINY, Stint::TINY, 32 << 20),
+    let (warm_up, stint) = match setting("TOLLHOUSE_SOAK_MINUTES") {
+        Some(minutes) => (Stint::of(minutes * 3), Stint::of(minutes * 60)),
+        None => (Stint::TINY, Stint::TINY),
     };
     let (valkey, provider, mirror) =
         (Valkey::start().await, Provider::start().await, Mirror::start());
@@ -73,8 +71,7 @@ async fn memory_descriptors_tasks_and_children_return_to_their_level() {
     println!("{calls} plain calls and {} visits in {seconds} s; failed: {failed:?}", stint.visits);
 
     steady.leave().await;
-    let excess =
-        join_all((0..NAMES.len()).map(|n| rest(&gateways[n], &cold[n], warm[n] + spare))).await;
+    let excess = join_all((0..NAMES.len()).map(|n| rest(&gateways[n], &cold[n], warm[n]))).await;
     report("at rest", &gateways).await;
     assert!(excess.iter().all(Vec::is_empty), "left in the {NAMES:?}: {excess:#?}");
     assert_eq!([failed_early, failed], [(0, 0); 2], "calls and visits failed");
@@ -120,10 +117,10 @@ fn configuration(provider: &Provider, mirror: &Mirror, visits: &Visits) -> Value
 }
 
 /// Waits for the gateway to return to its level, and gives whatever has not.
-async fn rest(gateway: &Gateway, cold: &Level, most_memory: u64) -> Vec<String> {
+async fn rest(gateway: &Gateway, cold: &Level, warm: u64) -> Vec<String> {
     let deadline = Instant::now() + REST_PATIENCE;
     loop {
-        let excess = Level::of(gateway).await.excess(cold, most_memory);
+        let excess = Level::of(gateway).await.excess(cold, warm);
         if excess.is_empty() || Instant::now() > deadline {
             return excess;
         }
