@@ -176,7 +176,7 @@ impl<'a> View<'a> {
     /// An app's `ui://` resource that no rule speaks of is judged as the tool that shows it.
     pub fn judge_on(&self, policy: &Policy, entry: &Entry, occasion: Occasion) -> Judgement {
         let is_unlisted = entry.kind == Kind::Resource && entry.exposed.is_empty();
-        let local = is_unlisted.then(|| uri::without_file_host(entry.original())).flatten();
+        let local = is_unlisted.then(|| uri::spelling_to_deny(entry.original())).flatten();
         let local = local.map(|uri| Entry::unlisted(&entry.upstream, entry.kind, &uri));
         let local = match local.map(|local| self.judge_on(policy, &local, occasion)) {
             Some(local)

@@ -9,12 +9,16 @@ use super::{Period, Size, memory};
 
 /// The memory that the defaults are meant for.
 const AMPLE_MEMORY: u64 = 4 << 30;
+/// Under this, one burst of large messages would end a gateway with its defaults. Above it, they
+/// shrink only if the operator says so, since a load that fits would be refused.
+const TOO_LITTLE_MEMORY: usize = 512 << 20;
 
 /// Limits on what the process holds.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Bounds {
-    /// Below 4 GiB, the defaults that decide memory shrink in proportion. Default: the cgroup's limit.
+    /// Below 4 GiB, the defaults that decide memory shrink in proportion. Default: the cgroup's limit,
+    /// if that is under 512 MiB.
     memory: Option<Size>,
     /// The largest message from a client or an upstream. A call holds about twice its size.
     pub message_size: Size,
@@ -69,7 +73,8 @@ impl Bounds {
 
     /// Shrinks the defaults that decide memory.
     pub(super) fn fit_memory(&mut self, is_written: impl Fn(&str) -> bool) {
-        self.memory = self.memory.or_else(|| memory::cgroup_limit().map(Size));
+        let too_little = || memory::cgroup_limit().filter(|limit| *limit < TOO_LITTLE_MEMORY);
+        self.memory = self.memory.or_else(|| too_little().map(Size));
         let given = self.clone();
         for (key, count) in [
             ("client_connections", &mut self.client_connections),

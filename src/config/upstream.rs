@@ -161,7 +161,7 @@ impl UpstreamConfig {
     pub fn includes_resource(&self, sent: &str, plain: &str) -> bool {
         self.includes(Kind::Resource, sent)
             && self.includes(Kind::Resource, plain)
-            && uri::without_file_host(sent)
+            && uri::spelling_to_deny(sent)
                 .is_none_or(|local| !self.resources.exclude.matches(&local))
     }
 

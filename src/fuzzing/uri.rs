@@ -70,6 +70,6 @@ fn is_judged_as_it_is_read(text: &str) {
     assert!(!plain.split('/').any(|segment| segment == ".."));
     let Ok(url) = Url::parse(text) else { return };
     if matches!(url.scheme(), "http" | "https" | "ws" | "wss" | "ftp") {
-        assert_eq!(plain, uri::plain_spelling(url.as_str()));
+        assert_eq!(uri::spelling_to_deny(text).unwrap_or(plain), uri::plain_spelling(url.as_str()));
     }
 }

@@ -23,7 +23,6 @@ pub fn plain_spelling(uri: &str) -> String {
         None => return format!("{scheme}:{}", resolve_dots(rest)),
     };
     let host = plain_host(host, default_port);
-    let path = if path.is_empty() && default_port.is_some() { "/" } else { path };
     match (scheme.as_str(), host.as_str()) {
         ("file", "" | "localhost") => format!("file://{}", resolve_dots(&format!("/{path}"))),
         // Servers with a scheme of their own often read the host as the path's first segment.
@@ -34,12 +33,19 @@ pub fn plain_spelling(uri: &str) -> String {
     }
 }
 
-/// Many servers take the path of a file's URI whatever its host, and others take the host for a
-/// folder. So this reading can only deny: it grants nothing.
-pub fn without_file_host(uri: &str) -> Option<String> {
+/// One more reading, which can only deny and grants nothing. Many servers take the path of a file's
+/// URI whatever its host, though others take the host for a folder; and a web address without a
+/// path is its root.
+pub fn spelling_to_deny(uri: &str) -> Option<String> {
     let plain = plain_spelling(uri);
-    let (host, path) = plain.strip_prefix("file://")?.split_once('/')?;
-    (!host.is_empty()).then(|| format!("file:///{path}"))
+    let (scheme, rest) = plain.split_once("://")?;
+    match rest.split_once('/') {
+        Some((host, path)) if scheme == "file" && !host.is_empty() => {
+            Some(format!("file:///{path}"))
+        }
+        None if default_port(scheme).is_some() && !rest.is_empty() => Some(format!("{plain}/")),
+        _ => None,
+    }
 }
 
 /// Whether servers would take the URI to different places, by whether they decode it before or
@@ -135,7 +141,12 @@ mod tests {
         ] {
             assert_eq!(plain_spelling(&format!("{start}/a")), "https://internal.example/a");
         }
-        assert_eq!(plain_spelling("https://internal.example?a"), "https://internal.example/");
+        assert_eq!(plain_spelling("https://Internal.example*"), "https://internal.example*");
+        assert_eq!(
+            spelling_to_deny("https://internal.example?a").unwrap(),
+            "https://internal.example/"
+        );
+        assert_eq!(spelling_to_deny("https://internal.example/"), None);
         assert_eq!(plain_spelling("http://0x7f.1:8080/"), "http://127.0.0.1:8080/");
         assert_eq!(
             without_needless_escapes("db://q?t=%73ecret%20%2F%%4é%"),
@@ -188,6 +199,6 @@ mod tests {
         for plain in ["urn:isbn:1", "file://documents/a", "mail://bob@example.com/inbox"] {
             assert_eq!(plain_spelling(plain), plain);
         }
-        assert_eq!(without_file_host("file://x/etc//secret").unwrap(), "file:///etc/secret");
+        assert_eq!(spelling_to_deny("file://x/etc//secret").unwrap(), "file:///etc/secret");
     }
 }

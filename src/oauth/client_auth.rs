@@ -33,29 +33,36 @@ impl Server {
         readings.retain(|reading| {
             in_form.iter().zip(reading).all(|(part, read)| part.is_none_or(|part| part == read))
         });
-        let mut outcome = Err(malformed("the header and the form name different credentials"));
-        readings.dedup();
+        let mut refusal = malformed("the header and the form name different credentials");
+        let mut wrong_guess = None;
         for [id, secret] in &readings {
-            outcome = outcome.or_else(|_| self.check_secret(id, secret, address));
+            let client = match self.known_client(id) {
+                Ok(client) => client,
+                Err(why) => {
+                    refusal = Refusal::invalid_client(why);
+                    continue;
+                }
+            };
+            // Only a secret that a person chose can be guessed.
+            let guess = (client.origin == Origin::Operator && client.description.secret.is_some())
+                .then(|| Deed::WrongSecret(source_of(address), client.id.clone()));
+            if guess.as_ref().is_some_and(|guess| self.throttle.is_spent(guess)) {
+                return Err(Refusal::too_many("wrong secrets"));
+            }
+            if client.has_secret(secret) {
+                return Ok((form, client));
+            }
+            wrong_guess = guess.filter(|_| !secret.is_empty());
+            refusal = Refusal::invalid_client(format!(
+                "it is not the secret of the client {}",
+                client.id
+            ));
         }
-        Ok((form, outcome?))
-    }
-
-    fn check_secret(&self, id: &str, secret: &str, address: IpAddr) -> Result<Client, Refusal> {
-        let client = self.known_client(id).map_err(Refusal::invalid_client)?;
-        // Only a secret that a person chose can be guessed.
-        let guess = (client.origin == Origin::Operator && client.description.secret.is_some())
-            .then(|| Deed::WrongSecret(source_of(address), client.id.clone()));
-        if guess.as_ref().is_some_and(|guess| self.throttle.is_spent(guess)) {
-            return Err(Refusal::too_many("wrong secrets"));
-        }
-        if client.has_secret(secret) {
-            return Ok(client);
-        }
-        if let Some(guess) = guess {
+        // A request counts once, and only if no reading of it was right.
+        if let Some(guess) = wrong_guess {
             self.throttle.admits(guess);
         }
-        Err(Refusal::invalid_client(format!("it is not the secret of the client {}", client.id)))
+        Err(refusal)
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) struct News {
     outages: u64,
     /// The store's id, and when it last lost data. A table that was written and lost between two
     /// looks has the revision that it had before.
-    history: (String, Option<i64>),
+    history: (String, Option<i64>, Option<i64>),
     /// Why it is away.
     trouble: Option<String>,
 }
@@ -106,7 +106,9 @@ impl Database {
     pub(super) fn hear(&self, answer: anyhow::Result<Revisions>) {
         self.news.send_if_modified(|news| match answer {
             Ok(revisions) => {
-                let history = self.redis().map(|redis| (redis.store_id(), redis.lost_data_at()));
+                let history = self
+                    .redis()
+                    .map(|redis| (redis.store_id(), redis.emptied_at(), redis.rewound_at()));
                 let is_another = std::mem::replace(&mut news.history, history.unwrap_or_default())
                     != news.history;
                 let is_back = news.trouble.take().is_some();

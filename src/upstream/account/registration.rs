@@ -43,8 +43,7 @@ impl Accounts {
         Some(document)
     }
 
-    /// `is_in_doubt` if a user did not come back from the server, which may have forgotten the
-    /// registration, or have failed to fetch the document.
+    /// `is_in_doubt` if a user did not come back from the server, which may have forgotten it.
     pub(super) async fn client_at(
         &self,
         protected: &Protected<'_>,
@@ -74,13 +73,11 @@ impl Accounts {
         {
             return Ok(client);
         }
-        // The document comes first, unless the server seems unable to reach it.
         let has_document = takes_documents && self.base.starts_with("https:");
         match metadata["registration_endpoint"].as_str() {
-            Some(url) if !has_document || is_in_doubt || self.is_local() => {
-                self.register(protected, authority, url).await
-            }
-            _ if has_document => described(&self.address("client", name)),
+            // This comes before the gateway's own document, which a server may be unable to reach.
+            Some(url) => self.register(protected, authority, url).await,
+            None if has_document => described(&self.address("client", name)),
             _ => bail!(
                 "{} lets no client register; register one with the redirect URI {}, and set \
                  user_oauth.client_id",

@@ -19,7 +19,7 @@ use crate::upstream::wire::{Outgoing, Transport, Wire, number};
 use crate::upstream::{Backoff, Failure, Fault, Link, Upstream};
 
 /// Attempts in a row that may bring nothing before a broken stream is given up.
-const RESUME_ATTEMPTS: u32 = 4;
+pub(super) const RESUME_ATTEMPTS: u32 = 4;
 pub(super) const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Http {

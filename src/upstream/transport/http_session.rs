@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
@@ -9,12 +10,15 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::event_stream::EventStream;
-use super::http::{Http, SHORTEST_PAUSE, is_passing};
+use super::http::{Http, RESUME_ATTEMPTS, SHORTEST_PAUSE, is_passing};
 use super::request;
 use crate::mcp::Revision;
 use crate::upstream::roaming::stream::{self, Want};
 use crate::upstream::wire::{COURTESY, Transport, Wire};
 use crate::upstream::{Backoff, Failure, Fault, Link};
+
+/// The Python SDK answers the id of an event that it has forgotten with a stream that ends at once.
+const AT_ONCE: Duration = Duration::from_secs(1);
 
 impl Http {
     /// A wire in a session that has had its handshake.
@@ -34,7 +38,7 @@ impl Http {
     pub async fn listen(&self, wire: &Arc<Wire>, mut opened: impl FnMut()) {
         let (mut backoff, mut has_opened) = (Backoff::default(), false);
         // Both last until the server sends another (WHATWG HTML, section 9.2.3).
-        let (mut last_id, mut retry) = (None, None);
+        let (mut last_id, mut retry, mut fruitless) = (None, None, 0);
         loop {
             if let Some(holder) = stream::dial(wire, Want::Listener).await {
                 (last_id, has_opened) = (None, true);
@@ -51,9 +55,14 @@ impl Http {
                 Ok(body) => {
                     has_opened = true;
                     let mut events = EventStream::new(&wire.link.upstream, body);
-                    (events.decoder.last_id, events.decoder.retry) = (last_id, retry);
+                    (events.decoder.last_id, events.decoder.retry) = (last_id.clone(), retry);
                     self.hold(wire, &mut events, &mut opened).await;
-                    (last_id, retry) = (events.decoder.last_id, events.decoder.retry);
+                    let is_fruitless = last_id.is_some()
+                        && events.decoder.last_id == last_id
+                        && started.elapsed() < AT_ONCE;
+                    fruitless = if is_fruitless { fruitless + 1 } else { 0 };
+                    last_id = events.decoder.last_id.filter(|_| fruitless < RESUME_ATTEMPTS);
+                    retry = events.decoder.retry;
                     retry.unwrap_or_else(|| backoff.wait_after(started.elapsed()))
                 }
                 Err(failure) => {

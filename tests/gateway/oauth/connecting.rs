@@ -97,7 +97,6 @@ async fn a_configured_clients_secret_goes_to_no_issuer_but_its_first() {
         ("ours", "repo", &Value::Null)
     );
     assert_eq!(hub.authority.requests("/token")[0]["client_secret"], "hush");
-    assert!(hub.authority.requests("/register").is_empty());
 
     let other = Authority::start().await;
     hub.authority.state().resource["authorization_servers"] = json!([other.issuer]);
@@ -106,9 +105,10 @@ async fn a_configured_clients_secret_goes_to_no_issuer_but_its_first() {
 }
 
 #[tokio::test]
-async fn a_server_that_takes_documents_is_given_the_gateways_and_no_registration() {
+async fn a_server_without_registration_is_given_the_gateways_document() {
     let hub = Hub::plain(Sqlite).await;
-    hub.authority.state().metadata = json!({"client_id_metadata_document_supported": true});
+    hub.authority.state().metadata =
+        json!({"registration_endpoint": null, "client_id_metadata_document_supported": true});
     let asked = hub.connect("alice", "ada").await;
     let document = Browser::default().open(&hub.site, string(&asked["client_id"])).await.body;
     assert_eq!(
@@ -119,15 +119,9 @@ async fn a_server_that_takes_documents_is_given_the_gateways_and_no_registration
 }
 
 #[tokio::test]
-async fn a_server_from_which_a_user_did_not_come_back_gets_a_registration_that_then_serves_all() {
+async fn a_server_that_may_be_unable_to_fetch_the_document_gets_one_registration_for_all() {
     let hub = Hub::plain(Sqlite).await;
     hub.authority.state().metadata = json!({"client_id_metadata_document_supported": true});
-    let (_, redirect) = hub.set_out("alice", PAGE).await;
-    assert_eq!(
-        query_of(redirect.header("location"))["client_id"],
-        format!("{PUBLIC}/oauth/client/hub")
-    );
-
     for (user, name) in [("alice", "ada"), ("bob", "bert")] {
         assert_eq!(hub.connect(user, name).await["client_id"], "registered");
     }

@@ -48,7 +48,8 @@ async fn an_address_that_keeps_sending_a_wrong_secret_must_wait_and_no_other() {
             .status
     };
     for _ in 0..20 {
-        assert_eq!(from("editor:wrong").await, 401);
+        assert_eq!(from("editor:two+words").await, 200);
+        assert_eq!(from("editor:wrong+too").await, 401);
     }
     assert_eq!(from("editor:two+words").await, 429);
     app.sign_in(&site, "alice").await;

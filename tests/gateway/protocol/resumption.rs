@@ -125,6 +125,23 @@ async fn an_upstreams_get_stream_keeps_its_place_through_silence_and_an_outage()
 }
 
 #[tokio::test]
+async fn a_place_that_brings_only_empty_streams_is_given_up() {
+    let pairing = Pairing::new(Modern, Legacy, Http);
+    let count = AtomicUsize::new(0);
+    pairing.upstream.script().intercept(move |request| {
+        let is_first = (request.verb == "GET").then(|| count.fetch_add(1, SeqCst))? == 0;
+        let events = if is_first { "id: forgotten\nretry: 10\ndata:\n\n" } else { "" };
+        Some(response(200, "text/event-stream", events.to_owned()))
+    });
+    let _gateway = pairing.start().await;
+    found("a fresh stream", || {
+        let gets = pairing.upstream.journal().into_iter().filter(|each| each.verb == "GET");
+        gets.skip(2).find(|each| each.header("last-event-id").is_none())
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_empty_event_may_come_before_the_endpoint_of_an_old_server() {
     let upstream = Upstream::start(Legacy, Sse);
     upstream.script().intercept(|request| {

@@ -113,3 +113,11 @@ async fn no_spelling_of_a_host_gets_past_a_deny() {
     assert!(team.upstream.received("resources/read").is_empty());
     assert_eq!(read("https://alice@outer.test/a").await, "ok");
 }
+
+#[tokio::test]
+async fn a_deny_of_a_host_in_any_letter_case_covers_its_paths() {
+    let deny = json!({"name": "inner", "effect": "deny", "resources": "up/https://Inner.Test*"});
+    let team = Team::start(policy(json!([allow_all(), deny]))).await;
+    let params = json!({"uri": "up+https://inner.test/secret"});
+    assert_eq!(ask(&team.user("bob"), "resources/read", params).await, "unknown");
+}

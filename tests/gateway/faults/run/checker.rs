@@ -170,8 +170,7 @@ impl<'a> Checker<'a> {
                 && record["target"] == target
                 && record["arguments"]["mark"] == run.mark.to_string()
         };
-        // A legacy client's answer is no request, and has no record of its own.
-        let needed = if run.mark.era() == Modern { run.round + 1 } else { 1 };
+        let needed = run.mark.records_by(run.round);
         let admitted = self.records_of(run.mark).iter().filter(admits).count();
         self.require(OnRecord, admitted >= needed, "no record admits it", &both);
         self.require(OnRecord, run.was_on_record, "it ran before its record was written", &both);

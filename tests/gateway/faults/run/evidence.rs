@@ -96,6 +96,11 @@ pub struct Stop {
 }
 
 impl Mark {
+    /// A legacy client's answer is no request, and has no record of its own.
+    pub fn records_by(self, round: usize) -> usize {
+        if self.era() == Modern { round + 1 } else { 1 }
+    }
+
     pub fn all_in(message: &Value) -> Vec<Self> {
         let parse = |part: &str| {
             let (client, number) = part.split_once('.')?;

@@ -45,13 +45,16 @@ pub fn files_of(chain: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// Whether the files have the mark at this moment. It is nearly always at the end of one.
-pub fn mentions(volume: &Path, mark: Mark) -> bool {
+/// Whether the files have this many `call` records with the mark at this moment. They are nearly
+/// always at the end of one.
+pub fn has_calls(volume: &Path, mark: Mark, count: usize) -> bool {
     let chains: Vec<_> = entries(volume).iter().map(|chain| files_of(chain)).collect();
     let word = mark.to_string();
+    let is_its_call = |line: &&str| line.contains(&word) && line.contains(r#""type":"call""#);
     [(1, 4 << 10), (1, 32 << 10), (usize::MAX, u64::MAX)].into_iter().any(|(files, bytes)| {
-        let mut newest = chains.iter().flat_map(|chain| chain.iter().rev().take(files));
-        newest.any(|file| tail(file, bytes).is_ok_and(|text| text.contains(&word)))
+        let newest = chains.iter().flat_map(|chain| chain.iter().rev().take(files));
+        let texts = newest.filter_map(|file| tail(file, bytes).ok());
+        texts.map(|text| text.lines().filter(is_its_call).count()).sum::<usize>() >= count
     })
 }
 

@@ -177,7 +177,7 @@ impl Server {
             tool: call.params()["name"].as_str().unwrap().into(),
             is_risky: call.params()["arguments"].get("risky").is_some(),
             time: Instant::now(),
-            was_on_record: log::mentions(&self.volume, mark),
+            was_on_record: log::has_calls(&self.volume, mark, mark.records_by(round)),
         };
         self.ledger.write().runs.push(run);
     }
