@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::Denied;
 use super::jwt::Jwt;
 use super::provider::Provider;
-use crate::config::{IssuerConfig, KeyDigest};
+use crate::config::{IssuerConfig, KeyDigest, decode_text};
 use crate::telemetry::Printable;
 
 /// The least time between two fetches. A token with a new key waits this long at most for its own.
@@ -180,8 +180,10 @@ impl Key {
 async fn fetch(config: &IssuerConfig, provider: &Provider) -> anyhow::Result<Arc<[Key]>> {
     let set: Map<String, Value> = match (&config.jwks_file, &config.jwks_url) {
         (Some(file), _) => {
-            let read =
-                async { anyhow::Ok(serde_json::from_slice(&tokio::fs::read(&**file).await?)?) };
+            let read = async {
+                let text = decode_text(&tokio::fs::read(&**file).await?)?;
+                anyhow::Ok(serde_json::from_str(&text)?)
+            };
             read.await.with_context(|| format!("cannot read {}", file.display()))?
         }
         (None, Some(url)) => provider.get(url.as_str()).await?,

@@ -16,7 +16,7 @@ pub use self::assertion::Asserter;
 use self::grant::Grant;
 use self::tokens::{Token, Tokens};
 use super::{Account, Accounts, Failure, Fault, Party, Upstream};
-use crate::config::{CallerField, UpstreamConfig};
+use crate::config::{CallerField, UpstreamConfig, decode_text};
 use crate::identity::Caller;
 
 /// How long a token from a file is used before the file is read again.
@@ -137,7 +137,8 @@ impl Credential {
                     missing("its token cannot be read")
                         .because(format!("{}: {error}", path.display()))
                 };
-                (tokio::fs::read_to_string(path).await.map_err(unreadable)?, FILE_AGE)
+                let text = tokio::fs::read(path).await.and_then(|bytes| decode_text(&bytes));
+                (text.map_err(unreadable)?, FILE_AGE)
             }
             Source::Account => {
                 let (accounts, account) = account.ok_or_else(|| missing("there is no account"))?;
@@ -149,7 +150,7 @@ impl Credential {
                 (asserter.assert(caller()?, audience, *lifetime)?, *lifetime / 2)
             }
         };
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = text.trim();
         let value = HeaderValue::try_from(if self.header.is_some() {
             text.into()
         } else {

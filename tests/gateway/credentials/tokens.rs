@@ -91,3 +91,18 @@ async fn a_refused_grant_or_token_is_reported_without_any_secret() {
     let report = folder.run(&["check", "--connect"]).await.expect(1, &["invalid_client"]).output();
     assert!(!report.contains("s3cret"), "{report}");
 }
+
+#[tokio::test]
+async fn a_token_and_a_certificate_that_powershell_has_saved_are_read() {
+    let upstream = Upstream::start(Modern, Https);
+    guard(&upstream, "authorization", |sent| sent == "Bearer saved");
+    let ca = std::fs::read_to_string(upstream.entry()["tls"]["ca"].as_str().unwrap()).unwrap();
+    let entry = upstream.entry_with(json!({"auth": {"token_file": "token"}, "tls": {"ca": "ca"}}));
+    let folder = Folder::configured(json!({"upstreams": {"up": entry}}));
+    for (name, text) in [("token", "saved\n"), ("ca", &ca)] {
+        let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let bytes: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        std::fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    assert_eq!(folder.serve().await.client(Modern).await.say("up__echo").await, "echo");
+}
