@@ -37,7 +37,9 @@ pub fn check(input: &[u8]) {
 
     let bytes = BASE64_URL_SAFE_NO_PAD.decode(&token).expect("a token is Base64");
     let respelt = BASE64_URL_SAFE_NO_PAD.encode(edited(&bytes, script)).into_bytes();
-    for changed in [edited(&token, script), respelt, content.to_vec()] {
+    for changed in [edited(&token, script), respelt] {
         assert_eq!(opens(rotated, purpose, &owner, &changed), changed == token);
     }
+    // A fuzzer learns real tokens from comparisons, so this is an owner that none is sealed for.
+    assert!(!opens(rotated, purpose, &[b"no one"], content));
 }
