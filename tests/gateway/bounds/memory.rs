@@ -138,13 +138,14 @@ async fn of_many_connections_with_huge_unfinished_headers_most_are_closed() {
 #[tokio::test]
 async fn past_the_most_requests_of_the_largest_uncounted_size_the_next_gets_503() {
     allow_many_files();
-    let (gateway, client, upstream) = capped(Modern, Http, json!({})).await;
+    let (gateway, client, _upstream) = capped(Modern, Http, json!({})).await;
     let mut held = Vec::new();
     for _ in 0..gauge(&gateway, "requests_in_flight_limit").await {
         let exchange = client.tool("up__manual", json!({"text": "x".repeat(15 << 10)})).start();
         held.push(exchange);
     }
-    until("each to arrive", || upstream.received("tools/call").len() == held.len()).await;
+    let sent_on = async || gauge(&gateway, "upstream_calls_in_flight").await as usize;
+    eventually("each to be sent on", async || sent_on().await == held.len()).await;
     let refused = client.tool("up__echo", json!({})).send().await;
     assert_eq!(refused.status, 503);
     assert_mentions(&refused.text, &["bounds.requests"]);
