@@ -1,5 +1,8 @@
 //! Bounds that have no key, and that no test of their own feature passes.
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
 use super::*;
 
 #[tokio::test]
@@ -20,6 +23,18 @@ async fn a_request_that_is_too_long_in_one_part_is_refused() {
     let read = |length| json!({"uri": format!("up+db://rows/{}", long(length))});
     client.request("resources/read", read(8000)).await;
     assert_eq!(client.error("resources/read", read(8 << 10)).await["code"], -32602);
+    still_serves(&client).await;
+}
+
+#[tokio::test]
+async fn headers_that_have_not_ended_after_256_kib_get_431() {
+    let (gateway, client) = Pairing::new(Modern, Modern, Http).start().await;
+    let mut head = b"POST /mcp HTTP/1.1\r\nx-long: ".to_vec();
+    head.resize(256 << 10, b'x');
+    let (mut stream, mut answer) = (TcpStream::connect(&gateway.address).await.unwrap(), [0; 12]);
+    stream.write_all(&head).await.unwrap();
+    patiently("the refusal", stream.read_exact(&mut answer)).await.unwrap();
+    assert_eq!(&answer, b"HTTP/1.1 431");
     still_serves(&client).await;
 }
 
