@@ -248,6 +248,26 @@ impl Gateway {
         self.learn_address().await;
     }
 
+    /// The same, as a supervisor would: a replica that loses its store while it starts exits.
+    pub async fn start_again_despite_the_store(&mut self) {
+        self.child = self.folder.spawn_server();
+        until("the gateway to start, or to fail for another reason", || {
+            let Some(status) = self.child.try_wait().unwrap() else {
+                return self.stdout().contains("Endpoint: ");
+            };
+            let log = self.log();
+            let error = log.lines().rfind(|line| line.starts_with("error: ")).unwrap_or_default();
+            let is_the_stores = error.contains("redis://") || error.contains("store is away");
+            if status.code() != Some(2) || !is_the_stores {
+                return true;
+            }
+            self.child = self.folder.spawn_server();
+            false
+        })
+        .await;
+        self.learn_address().await;
+    }
+
     fn assert_within_memory_cap(&self) {
         let peak = self.peak_memory().unwrap_or(0);
         assert!(peak <= MEMORY_CAP, "the gateway held {} MiB at its peak", peak >> 20);

@@ -69,7 +69,9 @@ impl Visits {
     }
 
     pub fn entries(&self) -> Value {
-        let entries = self.upstreams.iter().map(|it| entry(it, json!({"idle_timeout": "2s"})));
+        // A call that is never answered keeps its session in use, and so from expiring in time.
+        let settings = json!({"idle_timeout": "2s", "timeout": "45s"});
+        let entries = self.upstreams.iter().map(|it| entry(it, settings.clone()));
         UPSTREAMS.iter().map(|(name, ..)| *name).zip(entries).collect()
     }
 
