@@ -129,7 +129,15 @@ async fn the_store_holds_no_session_id_in_the_clear() {
 
 #[tokio::test]
 async fn a_question_that_a_dead_replicas_call_may_have_caused_is_refused() {
-    let mut pair = Pair::start(Legacy, json!({"upstreams": {"up": {"isolation": "shared"}}})).await;
+    let (upstream, valkey) = (Upstream::start(Legacy, Http), Valkey::start().await);
+    let config = configuration(&upstream, json!({"upstreams": {"up": {"isolation": "shared"}}}));
+    // The first holds the GET stream. A question on that of a dead replica would reach nobody.
+    let a = valkey.replica(config.clone()).await;
+    until("its GET stream", || upstream.journal().iter().any(|each| each.verb == "GET")).await;
+    assert!(user(&a, "alice", Modern).sees("up__echo").await);
+    let b = valkey.replica(config.clone()).await;
+    let mut pair = Pair { valkey, upstream, config, a, b };
+
     let alice = user(&pair.a, "alice", Legacy).connect().await;
     let (_of_alice, call) = (alice.begin("up__manual"), pair.upstream.next_call().await);
     let bob = user(&pair.b, "bob", Legacy).connect().await;

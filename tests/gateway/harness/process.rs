@@ -249,7 +249,9 @@ impl Gateway {
     }
 
     /// The same, as a supervisor would: a replica that loses its store while it starts exits.
-    pub async fn start_again_despite_the_store(&mut self) {
+    /// Returns how many audit chains such starts have closed.
+    pub async fn start_again_despite_the_store(&mut self) -> usize {
+        let mut closed = 0;
         self.child = self.folder.spawn_server();
         until("the gateway to start, or to fail for another reason", || {
             let Some(status) = self.child.try_wait().unwrap() else {
@@ -261,11 +263,13 @@ impl Gateway {
             if status.code() != Some(2) || !is_the_stores {
                 return true;
             }
+            closed += log.matches("/stop/").count();
             self.child = self.folder.spawn_server();
             false
         })
         .await;
         self.learn_address().await;
+        closed
     }
 
     fn assert_within_memory_cap(&self) {

@@ -135,7 +135,8 @@ impl Replicas {
 
     async fn restart(&mut self, replica: usize, signal: Signal, held: impl Sized) {
         self.end(replica, signal, held).await;
-        self.all[replica].start_again_despite_the_store().await;
+        let closed = self.all[replica].start_again_despite_the_store().await;
+        self.ledger.write().closed_by_failed_starts += closed;
         self.ledger.route(replica, Some(&self.all[replica].address));
     }
 
