@@ -7,6 +7,7 @@ mod key;
 mod output;
 mod pins;
 mod policy;
+mod prepare;
 mod reload;
 mod serve;
 mod server;

@@ -10,13 +10,12 @@ use serde_json::json;
 use tokio::signal::unix::Signal;
 use tokio::time::{sleep, timeout};
 
+use super::prepare::Prepared;
 use crate::config::{self, Config, Parts, Problem};
 use crate::discovery::{Admission, Discovery};
 use crate::edge::Edge;
 use crate::gateway::{Gateway, Role};
-use crate::identity::{Identity, Resources};
-use crate::net::Acceptor;
-use crate::store::Database;
+use crate::identity::Resources;
 use crate::telemetry::{METRICS, Printable};
 
 /// Values are compared, not times, which also sees included files, `${file:...}` and swapped links.
@@ -35,27 +34,14 @@ pub struct Running {
 }
 
 impl Running {
-    pub async fn start(
-        config: Arc<Config>,
-        database: Database,
-        address: SocketAddr,
-        tls: Option<Arc<Acceptor>>,
-    ) -> anyhow::Result<Self> {
-        let discovery = Discovery::start(&config).await?;
+    pub async fn start(config: Arc<Config>, prepared: Prepared) -> anyhow::Result<Self> {
+        let Prepared { address, database, discovery, switches, identity } = prepared;
         let admission = discovery.admit(&config);
-        let gateway =
-            Gateway::start(Arc::new(admission.added_to(&config)), database, Role::Serve).await?;
-        let resources = Resources::new(&config, address);
-        let identity = Identity::open(&config, resources, gateway.database.clone(), tls).await;
-        let edge = match identity {
-            Ok(identity) => Edge::start(gateway, identity),
-            Err(error) => {
-                gateway.stop().await;
-                return Err(error);
-            }
-        };
+        let whole = Arc::new(admission.added_to(&config));
+        let gateway = Gateway::start(whole, database, switches, Role::Serve).await?;
+        let edge = Edge::start(gateway, identity);
         let mut running = Self { edge, address, file: config, discovery, admission };
-        // Only now is the store open, which may know better who holds a prefix.
+        // The store may know better who holds a prefix.
         running.rediscover().await;
         Ok(running)
     }

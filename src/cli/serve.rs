@@ -10,22 +10,18 @@ use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::output;
+use super::prepare::prepare;
 use super::reload::Running;
 use super::{ConfigFile, Failed, StopSignals};
 use crate::admin::{AdminListener, generated_token, generated_token_path};
 use crate::config::{Address, Config, DrainConfig, Options};
-use crate::edge::Listener;
 use crate::identity::Resources;
 use crate::mcp::{Revision, meta};
 use crate::net::Acceptor;
-use crate::store::Database;
-use crate::store::redis::Fitness;
-use crate::telemetry::{Otlp, Printable, flush_logs, init_server_logs, logs_are_json};
-
-const JOIN_INTERVAL: Duration = Duration::from_millis(500);
+use crate::telemetry::{Otlp, flush_logs, init_server_logs, logs_are_json};
 
 #[derive(Args)]
 pub struct Serve {
@@ -76,15 +72,13 @@ async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
         None => None,
     };
     let admin_address = admin.as_ref().map(AdminListener::address).transpose()?;
-    let database = Database::open(&config)?;
-    tokio::select! {
-        () = join_cluster(&database) => {}
-        Some(()) = OptionFuture::from(admin.as_ref().map(AdminListener::hold)) => {}
+    let (listener, prepared) = tokio::select! {
+        prepared = prepare(&config, tls) => prepared?,
+        Some(()) = OptionFuture::from(admin.as_ref().map(AdminListener::hold)) => unreachable!(),
         () = stop.next() => return Ok(()),
-    }
-    let listener = Listener::bind(&config, tls.clone())?;
-    let address = listener.address()?;
-    let mut running = Running::start(config.clone(), database, address, tls).await?;
+    };
+    let address = prepared.address;
+    let mut running = Running::start(config.clone(), prepared).await?;
     let workers = listener.start_workers(&running.edge)?;
     if let Some(admin) = admin {
         // It ends with the runtime, and so answers throughout the drain.
@@ -121,20 +115,6 @@ async fn serve(config: Arc<Config>, path: PathBuf) -> Result<(), Failed> {
     gateway.stop().await;
     tracing::info!("stopped");
     Ok(())
-}
-
-/// A replica that has never heard of the revocations must serve nobody, so it waits for the store.
-async fn join_cluster(database: &Database) {
-    let Some(redis) = database.redis() else { return };
-    let mut reported = String::new();
-    while let Err(error) = redis.join().await {
-        if std::mem::replace(&mut reported, format!("{error:#}")) != reported {
-            tracing::error!("waiting for the store: {}", Printable(&reported));
-        }
-        sleep(JOIN_INTERVAL).await;
-    }
-    let Fitness { errors, warnings, .. } = redis.fitness().await;
-    errors.iter().chain(&warnings).for_each(|flaw| tracing::warn!("store: {}", Printable(flaw)));
 }
 
 fn welcome(config: &Config, resources: &Resources, admin: Option<SocketAddr>) {

@@ -22,8 +22,10 @@ pub fn survey<T>(
             let why = Printable(why);
             return Err(anyhow::anyhow!("cannot watch the namespace {namespace}: {why}").into());
         }
+        let database = Database::open(config)?;
+        let switches = database.switches().await?;
         let gateway =
-            Gateway::start(Arc::new(config.clone()), Database::open(config)?, Role::Survey).await?;
+            Gateway::start(Arc::new(config.clone()), database, switches, Role::Survey).await?;
         let surveyed = async {
             gateway.catalog.first_listings(|_| true).await;
             report(&*with_services(&gateway, &mut discovery).await?)

@@ -109,15 +109,15 @@ pub enum Answers {
 }
 
 impl Gateway {
-    /// Starts to connect to the upstreams, on the current runtime.
+    /// Starts to connect to the upstreams, on the current runtime. It needs nothing of the store.
     pub async fn start(
         config: Arc<Config>,
         database: Database,
+        switches: Switches,
         role: Role,
     ) -> anyhow::Result<Arc<Self>> {
         let state = StateDir::open(config.state_dir()?)?;
         let keys = Keys::load(&config.secret, &state)?;
-        let switches = database.switches().await?;
         let sealer = Arc::new(Sealer::new(&keys));
         let cluster = Cluster::on(&database, &sealer).filter(|_| matches!(role, Role::Serve));
         let pool = Pool::new(Host::new(

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{anyhow, bail};
+use anyhow::{bail, ensure};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, ScriptInvocation};
 
@@ -74,6 +74,12 @@ impl Redis {
         self.membership.standing.lock().store_id.clone()
     }
 
+    /// Whether a visit has gone well, and nothing has failed since.
+    pub fn is_in_touch(&self) -> bool {
+        let Standing { good_after, is_stranger, .. } = *self.membership.standing.lock();
+        good_after == Some(self.connections.failures()) && !is_stranger
+    }
+
     /// Whether the store is of other keys, or of a later format.
     pub fn is_stranger(&self) -> bool {
         self.membership.standing.lock().is_stranger
@@ -105,12 +111,11 @@ impl Redis {
     }
 
     pub(super) async fn check_standing(&self) -> anyhow::Result<()> {
-        let Standing { good_after, is_stranger, .. } = *self.membership.standing.lock();
-        match good_after {
-            None => Box::pin(self.visit(false)).await.map(drop),
-            Some(failures) if failures == self.connections.failures() && !is_stranger => Ok(()),
-            Some(_) => Err(anyhow!("the store is away")),
+        if self.is_in_touch() {
+            return Ok(());
         }
+        ensure!(self.membership.standing.lock().good_after.is_none(), "the store is away");
+        Box::pin(self.visit(false)).await.map(drop)
     }
 
     pub(super) async fn visit(&self, is_joining: bool) -> anyhow::Result<Revisions> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -39,6 +40,30 @@ impl Relay {
     /// Connections that are open stay so, and carry nothing more.
     pub fn fall_silent(&self) {
         std::mem::take(&mut self.route.lock().1).cancel();
+    }
+}
+
+/// The first connection breaks at its first request, the next at its second, and so on. Never ends.
+pub async fn break_ever_later(listener: &TcpListener, server: u16) {
+    for carried in 0.. {
+        let (mut client, _) = listener.accept().await.unwrap();
+        let mut server = TcpStream::connect(("127.0.0.1", server)).await.unwrap();
+        tokio::spawn(async move {
+            let ((mut asked, mut answers), (mut answered, mut requests)) =
+                (client.split(), server.split());
+            let ask = async {
+                let mut request = vec![0; 64 << 10];
+                for _ in 0..carried {
+                    let length = asked.read(&mut request).await?;
+                    requests.write_all(&request[..length]).await?;
+                }
+                asked.read(&mut request).await
+            };
+            tokio::select! {
+                _ = ask => {}
+                _ = tokio::io::copy(&mut answered, &mut answers) => {}
+            }
+        });
     }
 }
 

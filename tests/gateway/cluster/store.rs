@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use tokio::net::TcpListener;
+
+use super::relay::{Relay, break_ever_later};
 use super::*;
 
 const OTHER_SECRET: &str = "a secret that the other replicas do not have";
@@ -39,6 +42,26 @@ async fn a_replica_stays_unready_until_the_store_answers_and_shares_its_keys() {
 
     valkey.command::<()>(&["HDEL", "tollhouse:store", "keys"]).await;
     eventually("it to be ready", async || probe("/readyz").await == 200).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_loses_the_store_at_any_point_of_its_start_goes_on_waiting() {
+    let (valkey, upstream) = (Valkey::start().await, Upstream::start(Modern, Http));
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let store = json!({"redis_url": format!("redis://{}", relay.local_addr().unwrap())});
+    let config =
+        json!({"store": store, "public_url": "https://gateway.test", "auth": {"server": {}}});
+    let mut gateway = tokio::select! {
+        gateway = valkey.replica(configuration(&upstream, config)) => gateway,
+        () = break_ever_later(&relay, valkey.port) => unreachable!(),
+    };
+    let _relay = Relay::on(relay, valkey.port);
+
+    eventually("it to serve", async || echo(&user(&gateway, "alice", Modern)).await == "ok").await;
+    assert_eq!(status(&user(&gateway, "carol", Modern)).await, 401);
+    end(&mut gateway, Signal::TERM).await;
+    assert_mentions(&gateway.log(), &["waiting for the store"]);
+    assert_eq!(gateway.log().matches("/start/").count(), 1, "{}", gateway.log());
 }
 
 #[tokio::test]

@@ -53,8 +53,12 @@ impl Folder {
     }
 
     pub fn variable(mut self, name: &str, value: &str) -> Self {
-        self.variables.push((name.into(), value.into()));
+        self.set_variable(name, value);
         self
+    }
+
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.variables.push((name.into(), value.into()));
     }
 
     pub fn path(&self) -> PathBuf {
@@ -246,30 +250,6 @@ impl Gateway {
     pub async fn start_again(&mut self) {
         self.child = self.folder.spawn_server();
         self.learn_address().await;
-    }
-
-    /// The same, as a supervisor would: a replica that loses its store while it starts exits.
-    /// Returns how many audit chains such starts have closed.
-    pub async fn start_again_despite_the_store(&mut self) -> usize {
-        let mut closed = 0;
-        self.child = self.folder.spawn_server();
-        until("the gateway to start, or to fail for another reason", || {
-            let Some(status) = self.child.try_wait().unwrap() else {
-                return self.stdout().contains("Endpoint: ");
-            };
-            let log = self.log();
-            let error = log.lines().rfind(|line| line.starts_with("error: ")).unwrap_or_default();
-            let is_the_stores = error.contains("redis://") || error.contains("store is away");
-            if status.code() != Some(2) || !is_the_stores {
-                return true;
-            }
-            closed += log.matches("/stop/").count();
-            self.child = self.folder.spawn_server();
-            false
-        })
-        .await;
-        self.learn_address().await;
-        closed
     }
 
     fn assert_within_memory_cap(&self) {

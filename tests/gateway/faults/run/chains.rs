@@ -5,7 +5,6 @@ use super::*;
 
 pub fn check(evidence: &Evidence) -> Vec<Violation> {
     let closed = log::lives(&evidence.files).iter().filter(|life| life.is_closed).count();
-    let closed = closed.saturating_sub(evidence.closed_by_failed_starts);
     let drained = evidence.stops.iter().filter(|stop| !stop.is_kill).count();
     let flaws = [
         evidence.complaint.as_ref().map(|report| format!("the cluster's log fails: {report}")),

@@ -13,7 +13,6 @@ pub struct Evidence {
     /// In the order of their ends.
     pub calls: Vec<Attempt>,
     pub runs: Vec<Run>,
-    pub closed_by_failed_starts: usize,
     pub overheard: Vec<Overheard>,
     pub faults: Vec<Fault>,
     /// The changes of the policy, each from its first file to the last replica that showed it.

@@ -135,8 +135,7 @@ impl Replicas {
 
     async fn restart(&mut self, replica: usize, signal: Signal, held: impl Sized) {
         self.end(replica, signal, held).await;
-        let closed = self.all[replica].start_again_despite_the_store().await;
-        self.ledger.write().closed_by_failed_starts += closed;
+        self.all[replica].start_again().await;
         self.ledger.route(replica, Some(&self.all[replica].address));
     }
 

@@ -1,0 +1,91 @@
+//! The part of a start that waits for others. It opens no audit chain and starts no child, so it
+//! can be given up, and tried again, at any point.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::config::Config;
+use crate::discovery::Discovery;
+use crate::edge::Listener;
+use crate::identity::{Identity, Resources};
+use crate::net::Acceptor;
+use crate::store::Database;
+use crate::store::redis::{Fitness, Redis};
+use crate::store::switches::Switches;
+use crate::telemetry::Printable;
+
+const JOIN_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What a gateway must know before it serves anyone.
+pub struct Prepared {
+    pub address: SocketAddr,
+    pub database: Database,
+    pub discovery: Discovery,
+    pub switches: Switches,
+    pub identity: Arc<Identity>,
+}
+
+/// A replica that has never heard of the revocations must serve nobody, so it waits for the store,
+/// with its port closed.
+pub async fn prepare(
+    config: &Config,
+    tls: Option<Arc<Acceptor>>,
+) -> anyhow::Result<(Listener, Prepared)> {
+    let database = Database::open(config)?;
+    let discovery = Discovery::start(config).await?;
+    let mut wait = Wait::default();
+    loop {
+        if let Some(redis) = database.redis() {
+            wait.to_join(redis).await;
+        }
+        let listener = Listener::bind(config, tls.clone())?;
+        let address = listener.address()?;
+        let read = async {
+            let resources = Resources::new(config, address);
+            let identity = Identity::open(config, resources, database.clone(), tls.clone()).await?;
+            anyhow::Ok((identity, database.switches().await?))
+        };
+        match read.await {
+            Ok((identity, switches)) => {
+                return Ok((
+                    listener,
+                    Prepared { address, database, discovery, switches, identity },
+                ));
+            }
+            Err(error) if database.redis().is_some_and(|redis| !redis.is_in_touch()) => {
+                drop(listener);
+                wait.after(&error).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// It logs a cause once, and not at each attempt.
+#[derive(Default)]
+struct Wait {
+    cause: String,
+}
+
+impl Wait {
+    async fn to_join(&mut self, redis: &Redis) {
+        while let Err(error) = redis.join().await {
+            self.after(&error).await;
+        }
+        let Fitness { errors, warnings, .. } = redis.fitness().await;
+        errors
+            .iter()
+            .chain(&warnings)
+            .for_each(|flaw| tracing::warn!("store: {}", Printable(flaw)));
+    }
+
+    async fn after(&mut self, error: &anyhow::Error) {
+        if std::mem::replace(&mut self.cause, format!("{error:#}")) != self.cause {
+            tracing::error!("waiting for the store: {}", Printable(&self.cause));
+        }
+        sleep(JOIN_INTERVAL).await;
+    }
+}
