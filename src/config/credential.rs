@@ -188,7 +188,7 @@ fn check_auth(name: &str, upstream: &UpstreamConfig, findings: &mut Findings) {
     for (key, grant) in
         [("client_credentials", &auth.client_credentials), ("token_exchange", &auth.token_exchange)]
     {
-        let Some(GrantConfig { token_url, tls, .. }) = grant else { continue };
+        let Some(GrantConfig { token_url, tls, resource, .. }) = grant else { continue };
         check_tls(&["upstreams", name, "auth", key, "tls"], tls, findings);
         if !is_protected(token_url) {
             let at = ["upstreams", name, "auth", key, "token_url"];
@@ -197,6 +197,13 @@ fn check_auth(name: &str, upstream: &UpstreamConfig, findings: &mut Findings) {
                 "secrets and tokens travel to this URL in the clear",
                 "use https://",
             );
+        }
+        // RFC 8693, section 2.1, and RFC 8707, section 2. Some providers take a name all the same.
+        let is_uri = |text: &str| url::Url::parse(text).is_ok_and(|url| url.fragment().is_none());
+        if resource.as_deref().is_some_and(|text| !is_uri(text)) {
+            let at = ["upstreams", name, "auth", key, "resource"];
+            let problem = "a resource should be an absolute URI without a fragment";
+            findings.warn(&at, problem, "give a name as audience");
         }
     }
     if auth

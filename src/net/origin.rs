@@ -32,7 +32,9 @@ pub enum SendError {
 
 impl OriginClient {
     pub fn new(url: &Url, tls: &UpstreamTls) -> anyhow::Result<Self> {
-        let uri = Uri::try_from(url.as_str()).ok().filter(|_| url.scheme() == "http");
+        // A file that is named must be usable, whatever the scheme.
+        let is_plain = url.scheme() == "http" && tls.ca.is_none() && tls.cert.is_none();
+        let uri = Uri::try_from(url.as_str()).ok().filter(|_| is_plain);
         Ok(match uri.and_then(|uri| Dialer::from_environment(None).without_a_proxy_for(&uri)) {
             Some(tcp) => Self::Direct(Box::new(Direct::new(tcp))),
             None => Self::General(Box::new(Client::new(tls)?)),

@@ -69,6 +69,19 @@ async fn client_credentials_are_fetched_once_and_once_more_when_the_upstream_rej
 }
 
 #[tokio::test]
+async fn check_names_a_resource_that_is_no_uri_and_a_missing_tls_file_beside_plain_http() {
+    let (upstream, endpoint) = (Upstream::start(Modern, Http), token_endpoint());
+    let grant = merged(grant(&endpoint), json!({"resource": "billing"}));
+    for (keys, code, words) in [
+        (json!({"auth": {"client_credentials": grant}}), 0, "an absolute URI"),
+        (json!({"tls": {"ca": "absent.pem"}}), 2, "absent.pem"),
+    ] {
+        let folder = Folder::configured(json!({"upstreams": {"up": upstream.entry_with(keys)}}));
+        folder.run(&["check", "--connect"]).await.expect(code, &[words]);
+    }
+}
+
+#[tokio::test]
 async fn a_refused_grant_or_token_is_reported_without_any_secret() {
     let (upstream, endpoint) = (Upstream::start(Modern, Http), token_endpoint());
     let grant = merged(grant(&endpoint), json!({"client_auth": "post"}));
