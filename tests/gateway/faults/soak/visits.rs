@@ -41,6 +41,9 @@ const FLOOD: usize = 5 << 20;
 pub struct Visits {
     provider: Provider,
     upstreams: [Upstream; UPSTREAMS.len()],
+    /// Numbers go on across stints. A user who came straight back to a child would find the call that
+    /// they left there, and the gateway could not tell whose a question is.
+    paid: Cell<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,7 +68,7 @@ impl Visits {
     pub fn new(provider: &Provider) -> Self {
         let upstreams = UPSTREAMS.map(|(_, era, transport)| Upstream::start(era, transport));
         upstreams.iter().for_each(add_tools);
-        Self { provider: provider.clone(), upstreams }
+        Self { provider: provider.clone(), upstreams, paid: Cell::new(0) }
     }
 
     pub fn entries(&self) -> Value {
@@ -82,9 +85,10 @@ impl Visits {
     /// Returns how many visits did not go as they should.
     pub async fn pay(&self, gateways: &[Gateway; 3], stint: Stint) -> u64 {
         let (started, traces) = (Instant::now(), RefCell::new(VecDeque::new()));
+        let first = self.paid.replace(self.paid.get() + stint.visits);
         let visit = async |number: u64| {
             sleep_until(started + stint.length.mul_f64(number as f64 / stint.visits as f64)).await;
-            let mut trace = self.visit(gateways, number).await;
+            let mut trace = self.visit(gateways, first + number).await;
             // The soak does not wait for sessions to expire, so the last ones are ended after all.
             if started.elapsed() + SESSION_EXPIRY < stint.length {
                 trace.client = None;
