@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::mcp::{Pieces, sse};
-use crate::upstream::SMALL;
+use crate::upstream::{SMALL, tied_to};
 
 /// Proxies and clients give up on a stream that is silent for long.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -38,20 +38,6 @@ impl Body {
     pub fn events(frames: impl Stream<Item = Bytes> + Send + 'static) -> Self {
         Self::Events { frames: frames.boxed(), silence: Box::pin(sleep(KEEP_ALIVE)) }
     }
-}
-
-/// The same bytes. `guard` is dropped when the last of them has been sent, or given up.
-pub fn tied_to(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
-    struct Tied<G> {
-        bytes: Bytes,
-        _guard: G,
-    }
-    impl<G> AsRef<[u8]> for Tied<G> {
-        fn as_ref(&self) -> &[u8] {
-            &self.bytes
-        }
-    }
-    Bytes::from_owner(Tied { bytes, _guard: guard })
 }
 
 impl From<Pieces> for Body {

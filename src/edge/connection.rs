@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -29,7 +29,6 @@ use super::{Edge, Request, Shared};
 use crate::config::Current;
 use crate::identity::ClientCertificate;
 use crate::net::{Acceptor, Socket};
-use crate::upstream::pin_in_place;
 
 /// For a later request's headers, and so for an idle connection. Load balancers keep theirs for a
 /// minute, and must be the ones to close.
@@ -206,6 +205,13 @@ impl Activity {
             small => small,
         }
     }
+}
+
+/// `Box::pin` builds a future on the stack and copies it, with all the room that it has not used yet.
+/// That of a request is kilobytes.
+#[inline(always)]
+fn pin_in_place<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
 }
 
 fn adopt(stream: std::net::TcpStream) -> Option<TcpStream> {

@@ -37,7 +37,7 @@ impl Wants {
         let progress_token = keys
             .remove(meta::PROGRESS_TOKEN)
             .filter(|token| token.is_string() || token.is_number());
-        meta::remove_request_keys(&mut keys);
+        keys.remove_all(meta::REQUEST_KEYS);
         // The tasks of 2025-11-25 are not advertised, and such a request then runs as a plain one.
         if method.known_name().is_some() {
             params.remove("task");

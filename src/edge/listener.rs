@@ -89,7 +89,8 @@ impl Listener {
     pub fn start_workers(&self, edge: &Edge) -> io::Result<Workers> {
         let all =
             (0..self.workers).map(|_| Worker::start(&edge.shared)).collect::<Result<_, _>>()?;
-        look_after(&Handle::current());
+        METRICS.count_tasks_of(&Handle::current());
+        tokio::spawn(release_memory());
         Ok(Workers { all, shared: edge.shared.clone() })
     }
 
@@ -171,7 +172,8 @@ impl Worker {
     fn start(shared: &Shared) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        look_after(&handle);
+        METRICS.count_tasks_of(&handle);
+        handle.spawn(release_memory());
         let thread = std::thread::Builder::new().name("worker".into()).spawn(move || {
             runtime.block_on(stopped).ok();
             runtime.shutdown_timeout(Duration::ZERO);
@@ -196,12 +198,9 @@ impl Worker {
 
 /// The allocator returns freed memory to the system only while a thread goes on allocating, so an
 /// idle gateway would keep what its last burst took.
-fn look_after(runtime: &Handle) {
-    METRICS.count_tasks_of(runtime);
-    runtime.spawn(async {
-        loop {
-            sleep(RELEASE_INTERVAL).await;
-            mimalloc::collect(false);
-        }
-    });
+async fn release_memory() {
+    loop {
+        sleep(RELEASE_INTERVAL).await;
+        mimalloc::collect(false);
+    }
 }

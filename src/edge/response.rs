@@ -5,7 +5,7 @@ use futures_util::Stream;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::body::{Body, tied_to};
+use super::body::Body;
 use crate::config::LimitStatus;
 use crate::gateway::{Outcome, Stop};
 use crate::mcp::{
@@ -13,6 +13,7 @@ use crate::mcp::{
     RpcError, code, compat, headers, meta, sse,
 };
 use crate::telemetry::METRICS;
+use crate::upstream::tied_to;
 
 pub type Response = http::Response<Body>;
 

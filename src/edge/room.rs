@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::body::tied_to;
 use super::response::Answer;
 use crate::mcp::Pieces;
-use crate::upstream::{ByteCount, Charge, Host, SMALL};
+use crate::upstream::{ByteCount, Charge, Host, SMALL, tied_to};
 
 /// POSTs that may be read past `bounds.requests`, to see whether they are requests at all.
 const SPARE: usize = 64;

@@ -45,10 +45,6 @@ pub mod meta {
         LOG_LEVEL,
         RELATED_TASK,
     ];
-
-    pub fn remove_request_keys(keys: &mut super::Object) {
-        keys.remove_all(REQUEST_KEYS);
-    }
 }
 
 /// How the gateway names itself, to clients and to upstreams.

@@ -1,9 +1,13 @@
-//! Counts the memory that large messages hold.
+//! Counts the memory that large messages hold, and messages that wait for a client.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Failure, Host};
+use bytes::Bytes;
+
+use super::flight::EVENT_OVERHEAD;
+use super::{Failure, Host, Upstream};
+use crate::mcp::{Json, Object};
 
 /// Messages up to this size are bounded by their number alone.
 pub const SMALL: usize = 16 << 10;
@@ -20,8 +24,9 @@ pub struct Charge {
 /// A message that an upstream is still sending. It keeps no request out, since one upstream that
 /// stalls in mid-reply would then stop the calls of all.
 pub(super) struct Arrival<'a> {
-    host: &'a Host,
-    charge: Option<Charge>,
+    upstream: &'a Upstream,
+    /// To its upstream, and to all.
+    charges: Option<[Charge; 2]>,
 }
 
 impl ByteCount {
@@ -42,26 +47,63 @@ impl Drop for Charge {
 }
 
 impl<'a> Arrival<'a> {
-    pub fn new(host: &'a Host) -> Self {
-        Self { host, charge: None }
+    pub fn new(upstream: &'a Upstream) -> Self {
+        Self { upstream, charges: None }
     }
 
-    /// Says whether there is room for it at this size. Its call has run, so it gets twice the room
-    /// at which new requests are refused.
+    /// Says whether there is room for it at this size. Its call has run, so its upstream gets twice
+    /// the room at which new requests are refused. As much once more is kept for the others.
     pub fn grow(&mut self, size: usize) -> bool {
-        self.charge = None;
+        self.charges = None;
         if size <= SMALL {
             return true;
         }
-        let Host { bounds, buffered, arriving, .. } = self.host;
-        let most = bounds.buffered_bytes.0.max(bounds.message_size.0).saturating_mul(2);
-        if buffered.get() + arriving.get() + size <= most {
-            self.charge = Some(arriving.charge(size));
+        let Upstream { host, arriving, .. } = self.upstream;
+        let fits = |count: &ByteCount, shares| {
+            host.buffered.get() + count.get() + size <= host.share().saturating_mul(shares)
+        };
+        if fits(arriving, 2) && fits(&host.arriving, 3) {
+            self.charges = Some([arriving.charge(size), host.arriving.charge(size)]);
         }
-        self.charge.is_some()
+        self.charges.is_some()
     }
 
     pub fn no_room() -> Failure {
         Failure::unknown("there was no room for its reply (bounds.buffered_bytes)")
     }
+}
+
+impl Host {
+    /// The same params of a notice or a question, which now count for as long as any part of them
+    /// is in memory. `None` if there is no room. What is small, and next in line, does not count.
+    pub(super) fn keep_for_a_client(&self, params: Object, is_behind: bool) -> Option<Object> {
+        let size = params.size();
+        if size <= SMALL && !is_behind {
+            return Some(params);
+        }
+        if self.unread.get() + size > self.share() {
+            return None;
+        }
+        let text = Json::from(params).bytes().clone();
+        Json::parse(tied_to(text, self.unread.charge(size + EVENT_OVERHEAD))).ok()?.as_object()
+    }
+
+    /// No less than the largest message, which must fit an idle gateway.
+    fn share(&self) -> usize {
+        self.bounds.buffered_bytes.0.max(self.bounds.message_size.0)
+    }
+}
+
+/// The same bytes. `guard` is dropped when the last of them is.
+pub fn tied_to(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
+    struct Tied<G> {
+        bytes: Bytes,
+        _guard: G,
+    }
+    impl<G> AsRef<[u8]> for Tied<G> {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+    Bytes::from_owner(Tied { bytes, _guard: guard })
 }

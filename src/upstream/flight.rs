@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -14,12 +13,15 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::SMALL;
 use crate::mcp::{Features, Method, Notification, Object, Reply, RpcError, code};
 
 /// A sender with a stream to itself waits once this many bytes are unread.
-const WAIT_ABOVE: usize = 64 << 10;
+const WAIT_ABOVE: usize = SMALL;
 /// A sender that serves other calls too cannot wait, and drops notices once this many are.
 const DROP_ABOVE: usize = 4 << 20;
+/// What an event takes beside its text.
+pub(super) const EVENT_OVERHEAD: usize = 512;
 
 pub enum Event {
     Notice(Notification),
@@ -53,7 +55,7 @@ impl<T: Send + 'static> Flight<T> {
     {
         let events = Events::default();
         let reader = Reader(events.clone());
-        Self { reader, call: pin_in_place(|| start(events)), end: None, is_in_background: false }
+        Self { reader, call: Box::pin(start(events)), end: None, is_in_background: false }
     }
 
     /// For events that have been handed out already. They have no other reader.
@@ -98,13 +100,6 @@ impl<T: Send + 'static> Flight<T> {
     }
 }
 
-/// `Box::pin` builds a future on the stack and copies it, with all the room that it has not used yet.
-/// That of a call is kilobytes.
-#[inline(always)]
-pub fn pin_in_place<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
-    Box::into_pin(Box::write(Box::new_uninit(), make()))
-}
-
 /// The sending side of a [`Flight`].
 #[derive(Clone, Default)]
 pub struct Events(Arc<Shared>);
@@ -133,7 +128,7 @@ impl Events {
         self.offer(Event::Notice(notice));
         loop {
             let room = self.0.room.notified();
-            if self.0.state.lock().bytes <= WAIT_ABOVE {
+            if !self.is_behind() {
                 return;
             }
             room.await;
@@ -178,6 +173,10 @@ impl Events {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    pub(super) fn is_behind(&self) -> bool {
+        self.0.state.lock().bytes > WAIT_ABOVE
+    }
+
     pub(super) fn asked_within(&self, span: Duration) -> bool {
         self.0.state.lock().last_question.is_some_and(|asked| asked.elapsed() < span)
     }
@@ -205,7 +204,7 @@ impl Events {
 impl Event {
     fn size(&self) -> usize {
         let (Self::Notice(Notification { params, .. }) | Self::Ask(Question { params, .. })) = self;
-        params.size() + 512
+        params.size() + EVENT_OVERHEAD
     }
 }
 

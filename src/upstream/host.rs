@@ -17,6 +17,8 @@ pub struct Host {
     /// Large requests in flight, and large answers that clients have not yet taken.
     pub buffered: ByteCount,
     pub(super) arriving: ByteCount,
+    /// Notices and questions that wait for a client.
+    pub(super) unread: ByteCount,
     pub asserter: Arc<Asserter>,
     /// `None` on one node, and for a command.
     pub cluster: Option<Cluster>,
@@ -43,6 +45,7 @@ impl Host {
             bounds,
             buffered: ByteCount::default(),
             arriving: ByteCount::default(),
+            unread: ByteCount::default(),
             asserter: Arc::new(asserter),
             cluster,
             accounts: OnceLock::new(),

@@ -31,12 +31,12 @@ use parking_lot::RwLock;
 
 pub use account::{Account, Accounts, Callback};
 pub use backoff::Backoff;
-pub use buffers::{ByteCount, Charge, SMALL};
+pub use buffers::{ByteCount, Charge, SMALL, tied_to};
 pub use call::{Audience, Call, Logs, Owner, Party, SessionId};
 pub use connection::{Connection, Server};
 pub use credential::Asserter;
 pub use failure::{Failure, Fault};
-pub use flight::{Event, Events, Flight, Question, Step, pin_in_place};
+pub use flight::{Event, Events, Flight, Question, Step};
 pub use host::Host;
 pub use link::{Lease, Link};
 pub use pool::Pool;
@@ -67,6 +67,8 @@ pub struct Upstream {
     /// What the last handshake found.
     era: RwLock<Option<Era>>,
     head_start: head_start::HeadStart,
+    /// Its large messages that are not yet complete.
+    arriving: ByteCount,
 }
 
 struct Endpoint {
@@ -108,6 +110,7 @@ impl Upstream {
             endpoint: endpoint.transpose().with_context(|| format!("upstream `{name}`"))?,
             era: RwLock::new(config.era.fixed()),
             head_start: head_start::HeadStart::default(),
+            arriving: ByteCount::default(),
         }))
     }
 

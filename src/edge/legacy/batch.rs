@@ -7,12 +7,11 @@ use http::StatusCode;
 
 use super::Ending;
 use crate::edge::Edge;
-use crate::edge::body::tied_to;
 use crate::edge::exchange::Exchange;
 use crate::edge::post::{Post, take_meta};
 use crate::edge::response::{Answer, Response};
 use crate::mcp::{Json, Message, Revision, headers};
-use crate::upstream::{Event, Events, Flight, Step};
+use crate::upstream::{Event, Events, Flight, Step, tied_to};
 
 impl Edge {
     pub(in crate::edge) async fn legacy_batch(

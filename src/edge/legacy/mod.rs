@@ -102,7 +102,7 @@ impl Edge {
         if let Some(Step::Done(ending)) = first {
             return ending.respond(accepts);
         }
-        let stream = session.open_stream();
+        let stream = session.open_stream(&self.shared.sessions.replay_budget);
         let response = response::event_stream(stream.read(None, session.clone()));
         tokio::spawn(async move {
             let (mut exchange, mut first) = (exchange.in_background(), first);
@@ -113,7 +113,7 @@ impl Edge {
                 }
             };
             for answer in ending.into_answers() {
-                stream.write(&answer.message.joined()).await;
+                stream.reply(answer.message).await;
             }
             self.shared.sessions.retire(&session, &stream);
         });

@@ -44,7 +44,7 @@ impl Edge {
             }
             Message::Notification(notice) if notice.method == Method::RootsChanged => {
                 let mut params = notice.params;
-                params.edit("_meta", meta::remove_request_keys);
+                params.edit("_meta", |keys| keys.remove_all(meta::REQUEST_KEYS));
                 self.announce_roots(&session.user, session.id, params.clone());
                 if let Some(cluster) = cluster {
                     session.announce_roots_elsewhere(cluster, params).await;

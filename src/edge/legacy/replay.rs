@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::session::Session;
-use crate::mcp::sse;
+use crate::mcp::{Pieces, sse};
+use crate::upstream::{ByteCount, Charge, SMALL};
 
 /// The writer waits while its reader is this many bytes behind.
-const AHEAD: usize = 64 << 10;
+const AHEAD: usize = SMALL;
 /// What is kept for a reconnect, beside the newest event.
 const KEPT_OF_A_CALL: usize = 1 << 20;
 const KEPT_OF_A_STANDING_STREAM: usize = 64 << 10;
@@ -22,6 +23,13 @@ pub struct Stream {
     pub number: u64,
     is_of_a_call: bool,
     log: watch::Sender<Log>,
+}
+
+/// What all running streams may keep. Past it, one that goes on keeps next to nothing.
+#[derive(Clone)]
+pub struct Budget {
+    kept: ByteCount,
+    most: usize,
 }
 
 #[derive(Default)]
@@ -36,6 +44,9 @@ struct Log {
     readers: u64,
     has_reader: bool,
     is_finished: bool,
+    /// `None` from the reply on, which is always kept, and then counts among the finished streams.
+    budget: Option<Budget>,
+    charge: Option<Charge>,
 }
 
 /// An event id: `c` for a call's stream or `g` for the GET stream, its number, and the event's.
@@ -44,6 +55,12 @@ pub struct Place {
     pub is_of_a_call: bool,
     pub stream: u64,
     event: usize,
+}
+
+impl Budget {
+    pub fn new(most: usize) -> Self {
+        Self { kept: ByteCount::default(), most }
+    }
 }
 
 impl Place {
@@ -59,27 +76,37 @@ impl Place {
 }
 
 impl Stream {
-    pub fn of_a_call(is_primed: bool) -> Arc<Self> {
-        Self::new(true, is_primed)
+    pub fn of_a_call(is_primed: bool, budget: &Budget) -> Arc<Self> {
+        Self::new(true, is_primed, budget)
     }
 
-    pub fn standing(is_primed: bool) -> Arc<Self> {
-        Self::new(false, is_primed)
+    pub fn standing(is_primed: bool, budget: &Budget) -> Arc<Self> {
+        Self::new(false, is_primed, budget)
     }
 
-    fn new(is_of_a_call: bool, is_primed: bool) -> Arc<Self> {
-        let stream =
-            Self { number: fastrand::u64(..), is_of_a_call, log: watch::Sender::default() };
+    fn new(is_of_a_call: bool, is_primed: bool, budget: &Budget) -> Arc<Self> {
+        let log = watch::Sender::new(Log { budget: Some(budget.clone()), ..Log::default() });
+        let stream = Self { number: fastrand::u64(..), is_of_a_call, log };
         if is_primed {
             stream.append(b"");
         }
         Arc::new(stream)
     }
 
-    pub async fn write(&self, message: &[u8]) {
+    /// Waits for a reader who is behind. `source` is what the message was made from, and counts
+    /// for it meanwhile.
+    pub async fn write(&self, message: Bytes, source: impl Sized) {
+        self.append(&message);
+        drop(message);
         let has_room = |log: &Log| !log.has_reader || log.unread_bytes < AHEAD;
         self.log.subscribe().wait_for(has_room).await.ok();
-        self.append(message);
+        drop(source);
+    }
+
+    pub async fn reply(&self, message: Pieces) {
+        self.log.send_modify(|log| (log.budget, log.charge) = (None, None));
+        let charged = message.last.clone();
+        self.write(message.joined(), charged).await;
     }
 
     pub fn finish(&self) {
@@ -90,6 +117,7 @@ impl Stream {
         self.log.send_modify(|log| {
             (log.first, log.next, log.bytes, log.unread_bytes) = (log.end(), log.end(), 0, 0);
             log.frames.clear();
+            log.charge = None;
         });
     }
 
@@ -156,13 +184,11 @@ impl Stream {
         self.log.send_modify(|log| {
             let frame =
                 sse::encode(Some(&format!("{kind}{:x}-{}", self.number, log.end())), message);
-            while log.bytes > kept && (log.first < log.next || !log.has_reader) {
-                log.bytes -= log.frames.pop_front().map_or(0, |oldest| oldest.len());
-                log.first += 1;
-            }
+            log.trim_to(kept);
             log.bytes += frame.len();
             log.unread_bytes += frame.len();
             log.frames.push_back(frame);
+            log.keep_within_budget();
         });
     }
 }
@@ -170,6 +196,25 @@ impl Stream {
 impl Log {
     fn end(&self) -> usize {
         self.first + self.frames.len()
+    }
+
+    /// What a reader has yet to take stays.
+    fn trim_to(&mut self, most: usize) {
+        while self.bytes > most && (self.first < self.next || !self.has_reader) {
+            self.bytes -= self.frames.pop_front().map_or(0, |oldest| oldest.len());
+            self.first += 1;
+        }
+    }
+
+    fn keep_within_budget(&mut self) {
+        self.charge = None;
+        let Some(budget) = self.budget.as_ref().filter(|_| self.bytes > SMALL).cloned() else {
+            return;
+        };
+        if budget.kept.get() + self.bytes > budget.most {
+            self.trim_to(SMALL);
+        }
+        self.charge = Some(budget.kept.charge(self.bytes.saturating_sub(SMALL)));
     }
 }
 
@@ -195,6 +240,7 @@ impl Reader {
             if let Some(frame) = &frame {
                 log.next += 1;
                 log.unread_bytes -= frame.len();
+                log.keep_within_budget();
             }
         });
         frame
@@ -203,6 +249,9 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.stream.log.send_modify(|log| log.has_reader &= log.readers != self.turn);
+        self.stream.log.send_modify(|log| {
+            log.has_reader &= log.readers != self.turn;
+            log.keep_within_budget();
+        });
     }
 }

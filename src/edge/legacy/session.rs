@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::replay::Stream;
+use super::replay::{Budget, Stream};
 use super::standing::Standing;
 use crate::identity::UserId;
 use crate::mcp::{
@@ -108,20 +108,20 @@ impl Session {
         state.standing = None;
     }
 
-    pub fn open_stream(&self) -> Arc<Stream> {
+    pub fn open_stream(&self, budget: &Budget) -> Arc<Stream> {
         // From 2025-11-25 a stream opens with an empty event, so that there is an id to resume at.
-        let stream = Stream::of_a_call(self.revision >= Revision::V2025_11_25);
+        let stream = Stream::of_a_call(self.revision >= Revision::V2025_11_25, budget);
         self.state().streams.push(stream.clone());
         stream
     }
 
     pub async fn say(self: &Arc<Self>, stream: &Arc<Stream>, event: Event) {
-        let message = match event {
-            Event::Notice(notice) => Some(notice.encode()),
-            Event::Ask(question) => self.ask(stream, question).map(|request| request.encode()),
-        };
-        if let Some(message) = message {
-            stream.write(&message).await;
+        match event {
+            Event::Notice(notice) => stream.write(notice.encode(), notice).await,
+            Event::Ask(question) => {
+                let Some(request) = self.ask(stream, question) else { return };
+                stream.write(request.encode(), request).await;
+            }
         }
     }
 
@@ -165,7 +165,7 @@ impl Session {
         let standing = self.state().standing.as_ref().map(|standing| standing.stream.clone());
         if let Some(stream) = Some(asked_on).filter(|stream| !stream.is_finished()).or(standing) {
             let params = Object::default().with("requestId", id);
-            stream.write(&Notification::new(Method::Cancelled, params).encode()).await;
+            stream.append(&Notification::new(Method::Cancelled, params).encode());
         }
     }
 }

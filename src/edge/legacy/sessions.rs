@@ -14,7 +14,7 @@ use moka::sync::Cache;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use super::replay::{Place, Stream};
+use super::replay::{Budget, Place, Stream};
 use super::session::Session;
 use crate::catalog::Viewer;
 use crate::edge::response::Answer;
@@ -38,6 +38,7 @@ pub struct Sessions {
     sealer: Arc<Sealer>,
     pub(super) cluster: Option<Cluster>,
     pub(super) limit: usize,
+    pub(super) replay_budget: Budget,
     /// The streams of calls here that their clients read through another replica.
     pub for_peers: TaskTracker,
     live: DashMap<SessionId, Arc<Session>, foldhash::fast::RandomState>,
@@ -59,6 +60,7 @@ impl Sessions {
             cluster: gateway.host.cluster.clone(),
             for_peers: TaskTracker::new(),
             limit: bounds.sessions.get(),
+            replay_budget: Budget::new(bounds.resume_buffer.0),
             live: DashMap::default(),
             ended: ended.eviction_policy(EvictionPolicy::lru()).build(),
             finished_streams: finished_streams.eviction_policy(EvictionPolicy::lru()).build(),

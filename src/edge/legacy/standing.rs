@@ -115,8 +115,8 @@ impl Edge {
     }
 
     fn start_standing(&self, session: &Arc<Session>, client: &Client) -> Arc<Standing> {
-        let (events, stream) =
-            (Events::default(), Stream::standing(session.revision >= Revision::V2025_11_25));
+        let (events, budget) = (Events::default(), &self.shared.sessions.replay_budget);
+        let stream = Stream::standing(session.revision >= Revision::V2025_11_25, budget);
         let party = Some(client.viewer.party.clone());
         let audience =
             Audience { party, features: session.capabilities.features, events: events.clone() };

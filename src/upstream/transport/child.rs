@@ -90,7 +90,7 @@ async fn write_messages(mut stdin: ChildStdin, mut queued: mpsc::Receiver<Bytes>
 async fn read_messages(wire: &Arc<Wire>, stdout: &mut ChildStdout) {
     let upstream = &wire.link.upstream;
     let limit = upstream.host.bounds.message_size.0;
-    let (mut buffer, mut arrival) = (BytesMut::new(), Arrival::new(&upstream.host));
+    let (mut buffer, mut arrival) = (BytesMut::new(), Arrival::new(upstream));
     // The start of a line that is being skipped for its size, and why.
     let mut skipped: Option<(Bytes, Failure)> = None;
     loop {

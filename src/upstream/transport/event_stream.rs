@@ -35,7 +35,7 @@ impl<'a> EventStream<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Option<Event>, Failure> {
-        let mut arrival = Arrival::new(&self.upstream.host);
+        let mut arrival = Arrival::new(self.upstream);
         loop {
             if let Some(event) = self.decoder.next_event().map_err(|_| too_large(self.upstream))? {
                 return Ok(Some(event));

@@ -102,7 +102,7 @@ async fn transmit(
 }
 
 pub async fn read(upstream: &Upstream, body: &mut ResponseBody) -> Result<Bytes, Failure> {
-    let (limit, mut arrival) = (upstream.host.bounds.message_size.0, Arrival::new(&upstream.host));
+    let (limit, mut arrival) = (upstream.host.bounds.message_size.0, Arrival::new(upstream));
     let read = read_response(body, limit, |size| arrival.grow(size)).await;
     read.map_err(|error| unreadable(upstream, error))
 }

@@ -11,7 +11,7 @@ use crate::mcp::{
     Era, Features, Json, Message, Method, Notification, Object, Reply, Request, RpcError, code,
     compat, meta,
 };
-use crate::telemetry::Printable;
+use crate::telemetry::{METRICS, Printable};
 use crate::upstream::inbox::{Cause, Inbox};
 use crate::upstream::{Audience, Event, Events, Failure, Owner};
 
@@ -82,8 +82,8 @@ impl Wire {
                 None
             }
             Method::ResourceUpdated | Method::TaskUpdated => {
-                self.link.topics.deliver(&notice);
-                None
+                self.link.topics.deliver(&self.keep(notice, false)?);
+                return None;
             }
             Method::Cancelled => {
                 self.withdraw(notice.params.get("requestId")?);
@@ -116,7 +116,17 @@ impl Wire {
             }
             _ => origin.cloned().or_else(|| self.sole_audience(Inbox::cause_of_notice)),
         };
-        Some((audience?.events, notice))
+        let events = audience?.events;
+        let notice = self.keep(notice, events.is_behind())?;
+        Some((events, notice))
+    }
+
+    fn keep(&self, notice: Notification, is_behind: bool) -> Option<Notification> {
+        let params = self.link.upstream.host.keep_for_a_client(notice.params, is_behind);
+        if params.is_none() {
+            METRICS.overloaded("bounds.buffered_bytes");
+        }
+        Some(Notification { params: params?, ..notice })
     }
 
     /// A legacy server takes back its question; a modern one ends a subscription in this way.
@@ -152,10 +162,11 @@ impl Wire {
         if questions.contains_key(&id) {
             return;
         }
-        if questions.len() >= MAX_OPEN_QUESTIONS {
-            return answer(Err(RpcError::new(code::REFUSED, "Too many requests await an answer")));
-        }
         let host = &self.link.upstream.host;
+        let params = host.keep_for_a_client(params, audience.events.is_behind());
+        let Some(params) = params.filter(|_| questions.len() < MAX_OPEN_QUESTIONS) else {
+            return answer(Err(RpcError::new(code::REFUSED, "Too many requests await an answer")));
+        };
         let (wire, key) = (self.clone(), id.clone());
         let patience = host.bounds.input_timeout.0 + GRACE;
         let answered = audience.events.ask(method.clone(), params, patience);

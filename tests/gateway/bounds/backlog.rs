@@ -1,0 +1,84 @@
+//! What is on its way from an upstream to a client shares a few budgets, here of 1 MiB each.
+
+use tokio::io::AsyncWriteExt;
+
+use super::*;
+
+const LARGE: usize = 900 << 10;
+
+#[tokio::test]
+async fn an_upstream_that_stalls_in_mid_reply_leaves_room_for_the_others() {
+    let (stalling, sound) = (Upstream::start(Modern, Http), Upstream::start(Modern, Http));
+    stalling.script().lends_sockets = true;
+    sound.script().on("reply", |call| call.reply(text(&"x".repeat(LARGE))));
+    let gateway = tight(json!({"up": stalling.entry(), "sound": sound.entry()})).await;
+    let client = gateway.caller(Modern);
+    let head = format!(
+        "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {LARGE}\r\n\r\n"
+    );
+    let mut held = Vec::new();
+    for _ in 0..3 {
+        let (exchange, call) = (client.begin("up__manual"), stalling.next_call().await);
+        call.socket().unwrap().write_all(head.as_bytes()).await.unwrap();
+        held.push((exchange, call));
+    }
+
+    gateway.logged("there was no room for its reply").await;
+    assert_eq!(client.say("sound__reply").await.len(), LARGE);
+}
+
+#[tokio::test]
+async fn notices_and_questions_that_wait_for_clients_are_kept_only_while_there_is_room() {
+    let upstream = Upstream::start(Legacy, Stdio);
+    let gateway = tight(json!({"up": upstream.entry_with(json!({"era": "legacy"}))})).await;
+    let client = gateway.caller(Modern);
+    for (size, sent, kept) in [(8 << 10, 400, 100..130), (LARGE, 3, 1..2)] {
+        let params = json!({"name": "up__manual", "_meta": {"progressToken": "token"}});
+        let (first, call) =
+            (client.rpc("tools/call", params.clone()).start(), upstream.next_call().await);
+        let answer = call.ask(form("Who?"));
+        let asked = first.finish().await.result();
+
+        // Nobody reads a parked call.
+        (0..sent).for_each(|step| call.progress(step, &"x".repeat(size)));
+        assert_eq!(call.ask(form(&"x".repeat(LARGE))).await["error"]["code"], -31000);
+        let again =
+            client.rpc("tools/call", merged(params, answering(&asked, &filled("alice")))).start();
+        answer.await;
+        call.reply(text("done"));
+        let reply = again.finish().await;
+        assert_eq!(said(&reply.result()), "done");
+        assert!(kept.contains(&reply.earlier.len()), "{} of {sent}", reply.earlier.len());
+    }
+    assert!(gauge(&gateway, "overload_refusals_total").await > 0);
+}
+
+#[tokio::test]
+async fn running_streams_keep_events_for_a_reconnect_only_while_there_is_room() {
+    let upstream = Upstream::start(Modern, Http);
+    let gateway = tight(json!({"up": upstream.entry()})).await;
+    let client = gateway.client(Legacy).await;
+    let mut running = Vec::new();
+    for _ in 0..2 {
+        let (mut exchange, call) = (client.begin("up__manual"), upstream.next_call().await);
+        call.progress(1, "started");
+        exchange.expect("notifications/progress").await;
+        let place = exchange.last_event_id.clone().unwrap();
+        call.progress(2, &"x".repeat(LARGE));
+        exchange.expect("notifications/progress").await;
+        running.push((call, place));
+    }
+
+    for ((call, place), kept) in running.into_iter().zip([1, 0]) {
+        let mut resumed = client.http("GET").header("last-event-id", &place).start();
+        resumed.head().await;
+        call.reply(text("done"));
+        let reply = resumed.finish().await;
+        assert_eq!((said(&reply.result()), reply.earlier.len()), ("done", kept));
+    }
+}
+
+async fn tight(upstreams: Value) -> Gateway {
+    let bounds = json!({"message_size": "1MiB", "buffered_bytes": "1MiB", "resume_buffer": "1MiB"});
+    watched(json!({"upstreams": upstreams, "bounds": bounds})).await
+}
