@@ -84,9 +84,12 @@ install_conda_programs() {
     kubernetes-client=1.34.3
     kubernetes-helm=4.2.0
     kubernetes-server=1.34.3
+    libfaketime=0.9.8
     valkey-server=9.1.0
   )
-  local wanted=(cargo-deny docker-compose etcd helm kube-apiserver kubectl valkey-cli valkey-server)
+  local wanted=(
+    cargo-deny docker-compose etcd faketime helm kube-apiserver kubectl valkey-cli valkey-server
+  )
   local stamp="$folder ${pins[*]} ${wanted[*]}"
   if [[ $stamp != "$(cat "$folder/installed" 2>/dev/null)" ]]; then
     need micromamba "to install Valkey, Helm, Compose and the Kubernetes API server"

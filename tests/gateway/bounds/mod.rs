@@ -1,6 +1,8 @@
 //! `docs/bounds.md`. The harness fails any test whose gateway has held more than 256 MiB.
 
+mod backlog;
 mod fixed;
+mod lifetimes;
 mod manual;
 mod memory;
 

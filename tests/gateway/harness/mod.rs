@@ -1,6 +1,7 @@
 //! Runs the real binary, and talks to it as a client of any revision would.
 
 mod client;
+mod clock;
 mod exchange;
 mod pairing;
 mod process;
@@ -9,6 +10,7 @@ mod valkey;
 pub use serde_json::{Value, json};
 
 pub use self::client::Client;
+pub use self::clock::Clock;
 pub use self::exchange::{Exchange, Reply, Request};
 pub use self::pairing::{Pairing, each_pairing, each_upstream, pairings};
 pub use self::process::{Folder, Gateway};

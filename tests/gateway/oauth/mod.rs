@@ -10,6 +10,7 @@ mod connecting;
 mod consent;
 mod invitations;
 mod keys;
+mod lifetimes;
 mod provider;
 mod site;
 mod standards;

@@ -3,13 +3,13 @@
 use super::*;
 use crate::identity::provider::now;
 
-fn config(provider: &Authority, keys: Value) -> Value {
+pub fn config(provider: &Authority, keys: Value) -> Value {
     let oidc = json!({"issuer": provider.issuer, "client_id": "gateway", "client_secret": "hush"});
     json!({"auth": {"server": {"oidc": merged(oidc, keys)}}})
 }
 
 /// A browser whose user has consented, and the redirect to the provider.
-async fn set_out(site: &Site, app: &App) -> (Browser, Page) {
+pub async fn set_out(site: &Site, app: &App) -> (Browser, Page) {
     let mut browser = Browser::default();
     let page = browser.open(site, &app.url(json!({}))).await;
     let redirect = browser.press(site, &page, "Sign in and allow", json!({})).await;

@@ -1,0 +1,109 @@
+//! Each step of a sign-in ends in time. The gateway's clock is moved to show it.
+
+use std::time::Duration;
+
+use super::accounts::{Hub, link_in};
+use super::site::Store::Sqlite;
+use super::*;
+
+#[tokio::test]
+async fn a_code_lasts_two_minutes() {
+    let (mut site, app, key) = (Site::start(json!({})).await, App::editor(), key_of("alice"));
+    let mut clock = Clock::for_dates(&mut site.gateways[0]).await;
+    let answer = || app.answer_for(&site, &key, json!({}));
+    let (early, late) = (answer().await, answer().await);
+
+    clock.approach(Duration::from_mins(2));
+    app.tokens_for(&site, &early).await;
+    clock.pass();
+    assert_eq!(error_of(&app.redeem(&site, &late, json!({})).await), (400, "invalid_grant"));
+}
+
+#[tokio::test]
+async fn a_form_lasts_an_hour_and_a_browsers_sign_in_eight() {
+    let (mut site, url) = (Site::start(json!({})).await, App::editor().url(json!({})));
+    let mut clock = Clock::for_dates(&mut site.gateways[0]).await;
+    let mut browser = Browser::of(&site, "alice").await;
+    let page = browser.open(&site, &url).await;
+
+    clock.approach(Duration::from_hours(1));
+    assert_eq!(browser.press(&site, &page, "Allow", json!({})).await.status, 303);
+    clock.pass();
+    assert_eq!(browser.press(&site, &page, "Allow", json!({})).await.status, 403);
+
+    clock.approach(Duration::from_hours(7));
+    assert_mentions(&browser.open(&site, &url).await.text, &[">Allow<"]);
+    clock.pass();
+    assert_mentions(&browser.open(&site, &url).await.text, &[">Sign in and allow<"]);
+}
+
+#[tokio::test]
+async fn a_sign_in_at_the_provider_may_take_15_minutes() {
+    let (provider, app) = (Authority::start().await, App::editor());
+    provider.state().claims = json!({"exp": crate::identity::provider::now() + 3600});
+    let mut site = Site::start(provider::config(&provider, json!({}))).await;
+    let mut clock = Clock::for_dates(&mut site.gateways[0]).await;
+    let (early, late) =
+        (provider::set_out(&site, &app).await, provider::set_out(&site, &app).await);
+    let come_back = async |(mut browser, redirect): (Browser, Page)| {
+        browser.open(&site, &provider.approve(&redirect, "alice", json!({}))).await.status
+    };
+
+    clock.approach(Duration::from_mins(15));
+    assert_eq!(come_back(early).await, 303);
+    clock.pass();
+    assert_eq!(come_back(late).await, 400);
+}
+
+#[tokio::test]
+async fn connecting_an_account_may_take_15_minutes() {
+    let mut hub = Hub::plain(Sqlite).await;
+    let mut clock = Clock::for_dates(&mut hub.site.gateways[0]).await;
+    let set_out = |user| hub.set_out(user, "/oauth/connect/hub");
+    let (early, late) = (set_out("alice").await, set_out("bob").await);
+    let come_back = async |(mut browser, redirect): (Browser, Page)| {
+        browser.open(&hub.site, &hub.authority.approve(&redirect, "ada", json!({}))).await.status
+    };
+
+    clock.approach(Duration::from_mins(15));
+    assert_eq!(come_back(early).await, 200);
+    clock.pass();
+    assert_eq!(come_back(late).await, 400);
+}
+
+#[tokio::test]
+async fn a_link_to_connect_an_account_lasts_a_day() {
+    let mut hub = Hub::plain(Sqlite).await;
+    let mut clock = Clock::for_dates(&mut hub.site.gateways[0]).await;
+    let result = hub.caller("alice").call("hub__echo", json!({})).await;
+    let follow =
+        async || Browser::of(&hub.site, "alice").await.open(&hub.site, link_in(&result)).await;
+
+    clock.approach(Duration::from_hours(24));
+    assert_mentions(&follow().await.text, &[">Connect<"]);
+    clock.pass();
+    assert_eq!(follow().await.status, 403);
+}
+
+#[tokio::test]
+async fn a_call_waits_50_seconds_for_an_account() {
+    let mut hub = Hub::plain(Sqlite).await;
+    let mut clock = Clock::for_timers(&mut hub.site.gateways[0]).await;
+    let alice = hub.site.caller(Modern, &key_of("alice"));
+    let asked = alice.call("hub__echo", json!({})).await;
+    let key = asked["inputRequests"].as_object().unwrap().keys().next().unwrap();
+    let params = json!({"name": "hub__echo", "inputResponses": {key: {"action": "accept"}}});
+
+    // The wait begins at a moment that nobody is told of, so the clock keeps moving.
+    let hurry = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            clock.advance(Duration::from_secs(10));
+        }
+    };
+    let result = tokio::select! {
+        result = alice.request("tools/call", params) => result,
+        () = hurry => unreachable!(),
+    };
+    assert_eq!(refusal(&result), "no_credential");
+}
