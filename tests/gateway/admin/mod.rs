@@ -1,6 +1,7 @@
 //! The admin listener, its API, and the commands that go through it.
 
 mod access;
+pub mod bounds;
 mod commands;
 mod description;
 mod listener;

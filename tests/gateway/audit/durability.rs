@@ -51,7 +51,7 @@ async fn a_kill_under_load_leaves_no_call_unrecorded() {
 }
 
 /// With `rotate_size: 1` each write needs a new file, and none can be made in a moved folder.
-async fn with_a_broken_log(gateway: &Gateway, meanwhile: impl Future<Output = ()>) {
+pub(super) async fn with_a_broken_log(gateway: &Gateway, meanwhile: impl Future<Output = ()>) {
     let (chain, aside) = (chains(gateway).remove(0), gateway.folder.path().join("aside"));
     fs::rename(&chain, &aside).unwrap();
     meanwhile.await;

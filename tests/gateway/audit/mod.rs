@@ -1,5 +1,6 @@
 //! The audit log: what it records, what it survives, and what the commands make of it.
 
+mod bounds;
 mod durability;
 mod files;
 mod reading;

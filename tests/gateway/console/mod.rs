@@ -2,6 +2,7 @@
 //! `tests/interop/console.test.js` drives the pages themselves.
 
 mod audit;
+mod bounds;
 mod catalog;
 mod chains;
 mod files;

@@ -1,6 +1,7 @@
 //! What the gateway shows to upstreams.
 
 mod assertion;
+mod bounds;
 mod headers;
 mod personal;
 mod tls;

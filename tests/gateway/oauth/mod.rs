@@ -3,6 +3,7 @@
 mod accounts;
 mod app;
 mod authority;
+mod bounds;
 mod browser;
 mod clients;
 mod configuration;

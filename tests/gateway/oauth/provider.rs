@@ -3,20 +3,20 @@
 use super::*;
 use crate::identity::provider::now;
 
-pub fn config(provider: &Authority, keys: Value) -> Value {
+pub(super) fn config(provider: &Authority, keys: Value) -> Value {
     let oidc = json!({"issuer": provider.issuer, "client_id": "gateway", "client_secret": "hush"});
     json!({"auth": {"server": {"oidc": merged(oidc, keys)}}})
 }
 
 /// A browser whose user has consented, and the redirect to the provider.
-pub async fn set_out(site: &Site, app: &App) -> (Browser, Page) {
+async fn set_out(site: &Site, app: &App) -> (Browser, Page) {
     let mut browser = Browser::default();
     let page = browser.open(site, &app.url(json!({}))).await;
     let redirect = browser.press(site, &page, "Sign in and allow", json!({})).await;
     (browser, redirect)
 }
 
-async fn sign_in(site: &Site, provider: &Authority, app: &App) -> Value {
+pub(super) async fn sign_in(site: &Site, provider: &Authority, app: &App) -> Value {
     let (mut browser, redirect) = set_out(site, app).await;
     let back = browser.open(site, &provider.approve(&redirect, "alice", json!({}))).await;
     assert_eq!(back.status, 303, "{}", back.text);

@@ -1,5 +1,6 @@
 //! Traces and audit events over OTLP, and the log.
 
+mod bounds;
 mod collector;
 mod export;
 mod logs;
