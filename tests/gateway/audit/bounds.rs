@@ -68,6 +68,22 @@ async fn past_64_mib_that_wait_for_the_writer_records_are_lost_and_counted() {
 }
 
 #[tokio::test]
+async fn the_largest_record_on_top_of_a_nearly_full_backlog_stays_within_the_memory_cap() {
+    let (_upstream, gateway, client) = start(json!({"rotate_size": 1, "arguments": "full"})).await;
+    // The log spells U+007F in six bytes, so the last record has 48 MiB.
+    let (plain, escaped) = ("x".repeat(7 << 20), "\u{7f}".repeat((8 << 20) - 20));
+    with_a_broken_log(&gateway, async {
+        let is_refused = async || client.call("up__echo", json!({})).await["isError"] == true;
+        eventually("a write to fail", is_refused).await;
+        for text in [&plain; 9].into_iter().chain([&escaped]) {
+            let call = client.tool("up__echo", json!({"text": "LONG"})).replace("LONG", text);
+            assert_eq!(refusal(&call.send().await.result()), "audit_unavailable");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn verify_lists_100_faults_and_counts_the_rest() {
     let (_upstream, mut gateway, _) = start(json!({})).await;
     stop(&mut gateway).await;
