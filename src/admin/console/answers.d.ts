@@ -33,7 +33,7 @@ export interface Posts {
 
 export type Query = Record<string, string | number | boolean | string[] | null | undefined>;
 
-export interface Warned {
+interface Warned {
   warning?: string;
 }
 

@@ -5,7 +5,7 @@ import { get, post } from "../api.js";
 import { action } from "../parts/actions.js";
 import { h, show } from "../parts/dom.js";
 import { count } from "../parts/format.js";
-import { badge, code, empty, loading, notice, when } from "../parts/widgets.js";
+import { badge, code, decisionCard, empty, loading, notice, when } from "../parts/widgets.js";
 
 const INTERVAL_MS = 1500;
 const MOST_SHOWN = 20;
@@ -62,28 +62,14 @@ export function waitingApprovals({ approvals: listed, more }) {
 /** @param {Page} page @param {Approval} approval @param {() => void} reload */
 function approvalCard(page, approval, reload) {
   const { id, state, user, target, requested, expires, needs, denied_by, reason } = approval;
-  return h(
-    "article",
-    { class: "card decision", "data-key": id, "aria-label": `${target} for ${user}` },
-    h(
-      "header",
-      {},
-      h(
-        "div",
-        {},
-        h("h2", {}, target, " ", badge(state)),
-        h(
-          "p",
-          { class: "hint" },
-          h("b", {}, user),
-          " asked ",
-          when(requested),
-          " · expires ",
-          when(expires),
-        ),
-      ),
-      state === "waiting" && h("div", { class: "tools" }, choices(page, approval, reload)),
-    ),
+  return decisionCard(
+    {
+      key: id,
+      label: `${target} for ${user}`,
+      title: [target, " ", badge(state)],
+      about: [h("b", {}, user), " asked ", when(requested), " · expires ", when(expires)],
+      tools: state === "waiting" && choices(page, approval, reload),
+    },
     // All of them: what is approved must have been there to read.
     approval.arguments && code("Arguments", approval.arguments, Infinity),
     h(

@@ -3,20 +3,11 @@
 
 import { download, get } from "../api.js";
 import { toast } from "../parts/dialog.js";
-import { h, show } from "../parts/dom.js";
+import { h, show, spellUnseen } from "../parts/dom.js";
 import { bytes, clock, counted, duration, moment, sentence, words } from "../parts/format.js";
 import { href } from "../parts/page.js";
 import { Panel, openerRow } from "../parts/panel.js";
-import {
-  empty,
-  field,
-  filters,
-  input,
-  notice,
-  numberCell,
-  select,
-  table,
-} from "../parts/widgets.js";
+import { empty, field, filters, notice, numberCell, select, table } from "../parts/widgets.js";
 import { chainStatus } from "./chains.js";
 import { outcomeOf, recordDetail } from "./record.js";
 import { Tail } from "./tail.js";
@@ -116,13 +107,10 @@ function filterOf(page) {
 
 /** @param {Page} page @param {(values: Record<string, string>) => void} onChange */
 function searchForm(page, onChange) {
-  /** @param {string} label @param {string} name @param {string} placeholder */
-  const text = (label, name, placeholder, type = "text") =>
-    field(label, input({ name, type, placeholder, value: page.get(name) }));
   return filters(
     onChange,
-    text("User", "user", "alice or ci-*", "search"),
-    text("Target", "target", "github/*"),
+    page.filter("User", "user", "alice or ci-*", "search"),
+    page.filter("Target", "target", "github/*"),
     field(
       "Decision",
       select(
@@ -135,11 +123,11 @@ function searchForm(page, onChange) {
         page.get("decision"),
       ),
     ),
-    text("Since", "since", "2h or 2026-05-01"),
-    text("Until", "until", "now"),
-    text("Argument", "arg", "branch=main"),
-    text("Event", "event", "user_*"),
-    text("Call or trace id", "id", ""),
+    page.filter("Since", "since", "2h or 2026-05-01"),
+    page.filter("Until", "until", "now"),
+    page.filter("Argument", "arg", "branch=main"),
+    page.filter("Event", "event", "user_*"),
+    page.filter("Call or trace id", "id"),
   );
 }
 
@@ -155,7 +143,7 @@ function row(record, openKey, open) {
       clock(time),
     ),
     null,
-    h("td", { title: user }, user_name ?? user ?? "–"),
+    h("td", { title: user && spellUnseen(user) }, user_name ?? user ?? "–"),
     h(
       "td",
       {},

@@ -147,24 +147,13 @@ function searchForm(page, onChange) {
   })();
   return filters(
     onChange,
-    field(
-      "Search",
-      input({
-        name: "search",
-        type: "search",
-        value: page.get("search"),
-        placeholder: "Name or description",
-      }),
-    ),
+    page.filter("Search", "search", "Name or description", "search"),
     field("Upstream", upstream),
     field("Profile", profile),
-    field("View as user", input({ name: "user", value: page.get("user"), placeholder: "alice" })),
-    field(
-      "In groups",
-      input({ name: "groups", value: page.get("groups"), placeholder: "eng, leads" }),
-    ),
-    field("With scopes", input({ name: "scopes", value: page.get("scopes") })),
-    field("OAuth client", input({ name: "client", value: page.get("client") })),
+    page.filter("View as user", "user", "alice"),
+    page.filter("In groups", "groups", "eng, leads"),
+    page.filter("With scopes", "scopes"),
+    page.filter("OAuth client", "client"),
     h(
       "label",
       { class: "check" },

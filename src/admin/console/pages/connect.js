@@ -5,7 +5,7 @@ import { get } from "../api.js";
 import { toast } from "../parts/dialog.js";
 import { h, show } from "../parts/dom.js";
 import { href } from "../parts/page.js";
-import { card, code, loading, segments } from "../parts/widgets.js";
+import { card, code, linkButton, loading, segments } from "../parts/widgets.js";
 
 const SIGN_IN = {
   none: () => "This gateway asks for no credential.",
@@ -52,7 +52,7 @@ export function connect(page) {
         h(
           "div",
           { class: "tools" },
-          h("a", { class: "button", href: href("catalog", { profile }) }, "What it offers"),
+          linkButton("What it offers", href("catalog", { profile })),
           copyButton("the endpoint", url),
         ),
         h("footer", {}, SIGN_IN[sign_in]()),

@@ -9,7 +9,7 @@ import { switchButton } from "../parts/actions.js";
 import { escapeUnseen, h, show } from "../parts/dom.js";
 import { duration, indent, sentence, words } from "../parts/format.js";
 import { href } from "../parts/page.js";
-import { badge, code, facts, field, marked, notice, problem } from "../parts/widgets.js";
+import { badge, code, facts, field, linkButton, marked, notice, problem } from "../parts/widgets.js";
 
 /** @typedef {{ name: string, type: string, isRequired: boolean, description: string, example: unknown }} Parameter */
 
@@ -54,7 +54,7 @@ export function entryDetail(page, kind, entry, changed) {
     h(
       "div",
       { class: "tools" },
-      h("a", { class: "button", href: href("audit", { target }) }, "Calls in the audit log"),
+      linkButton("Calls in the audit log", href("audit", { target })),
       kind === "tool" && switchButton(page, target, disabled !== null, changed),
     ),
     finding && [h("h3", {}, "Access"), ...access(entry, finding)],

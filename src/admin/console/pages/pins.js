@@ -5,7 +5,7 @@ import { get, post } from "../api.js";
 import { action } from "../parts/actions.js";
 import { h, show } from "../parts/dom.js";
 import { count, counted } from "../parts/format.js";
-import { badge, empty, loading, notice, when } from "../parts/widgets.js";
+import { badge, decisionCard, empty, loading, notice, when } from "../parts/widgets.js";
 
 const INTERVAL_MS = 3000;
 const MOST_SHOWN = 50;
@@ -67,50 +67,47 @@ function nothingChanged({ mode, upstreams }) {
   );
 }
 
-/** @param {Page} page @param {PinChange} change @param {() => void} reload */
-function changeCard(page, { kind, target, change, state, hash, seen, diff }, reload) {
-  return h(
-    "article",
-    { class: "card decision", "data-key": `${kind} ${target} ${hash}`, "aria-label": target },
-    h(
-      "header",
-      {},
-      h(
-        "div",
-        {},
-        h("h2", {}, target, " ", badge(change)),
-        h("p", { class: "hint" }, `${kind}, seen `, when(seen)),
-      ),
-      page.mayChange &&
-        h(
-          "div",
-          { class: "tools" },
-          state === "waiting" &&
-            action(target, reload, {
-              title: `Deny the change to ${target}?`,
-              text: "The pin stays as it is.",
-              verb: "Deny",
-              isDangerous: true,
-              act: () => post("/pins/deny", { target, hash }),
-              done: `Denied the change to ${target}.`,
-            }),
-          action(
-            target,
-            reload,
-            {
-              title: `Approve the change to ${target}?`,
-              text: "This version becomes the pinned one.",
-              exhibit: () => difference(diff),
-              verb: "Approve",
-              act: () => post("/pins/approve", { target, hash }),
-              done: `Approved the change to ${target}.`,
-            },
-            "primary",
-          ),
-        ),
-    ),
+/** @param {Page} page @param {PinChange} pin @param {() => void} reload */
+function changeCard(page, pin, reload) {
+  const { kind, target, change, hash, seen, diff } = pin;
+  return decisionCard(
+    {
+      key: `${kind} ${target} ${hash}`,
+      label: target,
+      title: [target, " ", badge(change)],
+      about: [`${kind}, seen `, when(seen)],
+      tools: page.mayChange && choices(pin, reload),
+    },
     difference(diff),
   );
+}
+
+/** @param {PinChange} pin @param {() => void} reload */
+function choices({ target, state, hash, diff }, reload) {
+  return [
+    state === "waiting" &&
+      action(target, reload, {
+        title: `Deny the change to ${target}?`,
+        text: "The pin stays as it is.",
+        verb: "Deny",
+        isDangerous: true,
+        act: () => post("/pins/deny", { target, hash }),
+        done: `Denied the change to ${target}.`,
+      }),
+    action(
+      target,
+      reload,
+      {
+        title: `Approve the change to ${target}?`,
+        text: "This version becomes the pinned one.",
+        exhibit: () => difference(diff),
+        verb: "Approve",
+        act: () => post("/pins/approve", { target, hash }),
+        done: `Approved the change to ${target}.`,
+      },
+      "primary",
+    ),
+  ];
 }
 
 /** @param {string[]} diff */

@@ -8,7 +8,7 @@ import { suspensionButton } from "../parts/actions.js";
 import { h } from "../parts/dom.js";
 import { duration, indent, joinNames, moment, words } from "../parts/format.js";
 import { href } from "../parts/page.js";
-import { badge, code, facts } from "../parts/widgets.js";
+import { badge, code, facts, linkButton } from "../parts/widgets.js";
 
 /** @type {Record<string, string>} */
 const KEPT = {
@@ -68,21 +68,17 @@ export function recordDetail(page, { record, arguments: text }) {
       h(
         "div",
         { class: "tools" },
-        h("a", { class: "button", href: href("audit", { user }) }, "Their calls"),
+        linkButton("Their calls", href("audit", { user })),
         target &&
           record.kind === "tool" &&
-          h(
-            "a",
-            {
-              class: "button",
-              href: href("catalog", {
-                ...callerOf(record),
-                profile: record.profile,
-                search: target,
-                open: target,
-              }),
-            },
+          linkButton(
             "Explain",
+            href("catalog", {
+              ...callerOf(record),
+              profile: record.profile,
+              search: target,
+              open: target,
+            }),
           ),
         suspensionButton(page, user, false, () => {}),
       ),

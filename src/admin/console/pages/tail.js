@@ -83,6 +83,6 @@ export class Tail {
 }
 
 /** @param {AuditRecord} record */
-export function isOpen({ type, outcome }) {
+function isOpen({ type, outcome }) {
   return type === "call" && !outcome;
 }

@@ -5,17 +5,7 @@ import { get, post } from "../api.js";
 import { action, suspensionButton } from "../parts/actions.js";
 import { h, show } from "../parts/dom.js";
 import { href } from "../parts/page.js";
-import {
-  badge,
-  card,
-  empty,
-  field,
-  filters,
-  input,
-  loading,
-  table,
-  when,
-} from "../parts/widgets.js";
+import { badge, card, empty, filters, linkButton, loading, table, when } from "../parts/widgets.js";
 
 const INTERVAL_MS = 5000;
 
@@ -30,12 +20,6 @@ export function users(page) {
     ]);
     show(list, found && userCard(page, found, load), suspendedCard(page, suspended.users, load));
   }, INTERVAL_MS);
-  const search = input({
-    name: "user",
-    type: "search",
-    value: page.get("user"),
-    placeholder: "The id with its prefix, as in the audit log",
-  });
   load();
   return page.layout(
     "Users",
@@ -45,7 +29,7 @@ export function users(page) {
         page.set(values);
         load();
       },
-      field("Find a user", search),
+      page.filter("Find a user", "user", "The id with its prefix, as in the audit log", "search"),
     ),
     list,
   );
@@ -94,8 +78,8 @@ function userCard(page, { user, state, keys }, reload) {
       h(
         "div",
         { class: "tools" },
-        h("a", { class: "button", href: href("audit", { user }) }, "Their calls"),
-        h("a", { class: "button", href: href("catalog", { user }) }, "Their catalog"),
+        linkButton("Their calls", href("audit", { user })),
+        linkButton("Their catalog", href("catalog", { user })),
         suspensionButton(page, user, state === "suspended", reload),
       ),
     ),

@@ -87,13 +87,13 @@ function dress(element, attributes, children) {
 function nodesOf(children) {
   return children.flat(2).flatMap((child) => {
     if (child instanceof Node) return child;
-    return child || child === 0 ? new Text(String(child).replace(UNSEEN, spell)) : [];
+    return child || child === 0 ? new Text(spellUnseen(String(child))) : [];
   });
 }
 
-/** @param {string} character */
-function spell(character) {
-  return `\\u{${character.codePointAt(0)?.toString(16)}}`;
+/** Children get this by themselves. An attribute that is shown needs it. @param {string} text */
+export function spellUnseen(text) {
+  return text.replace(UNSEEN, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
 }
 
 /** The same JSON, with escapes for what would not be seen in a field. @param {string} json */

@@ -5,7 +5,7 @@
 
 import { searchOf } from "../api.js";
 import { h, show } from "./dom.js";
-import { problem } from "./widgets.js";
+import { field, input, problem } from "./widgets.js";
 
 export class Page {
   /** Says why the last load failed. */
@@ -35,6 +35,11 @@ export class Page {
     this.state = searchOf({ ...Object.fromEntries(this.state), ...changes });
     if (!this.signal.aborted)
       history.replaceState(null, "", href(this.name, Object.fromEntries(this.state)));
+  }
+
+  /** A field of a search form, with the value in the address. @param {string} label @param {string} name */
+  filter(label, name, placeholder = "", type = "text") {
+    return field(label, input({ name, type, placeholder, value: this.get(name) }));
   }
 
   /** @param {string} title @param {Child} tools @param {...Child} content */

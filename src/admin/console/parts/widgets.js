@@ -28,6 +28,30 @@ export function card(title, tools, ...content) {
   return h("section", { class: "card" }, h("header", {}, h("h2", {}, title), tools), ...content);
 }
 
+/**
+ * Something to approve or deny.
+ * @param {{ key: string, label: string, title: Child, about: Child, tools: Child }} head
+ * @param {...Child} content
+ */
+export function decisionCard({ key, label, title, about, tools }, ...content) {
+  return h(
+    "article",
+    { class: "card decision", "data-key": key, "aria-label": label },
+    h(
+      "header",
+      {},
+      h("div", {}, h("h2", {}, title), h("p", { class: "hint" }, about)),
+      tools && h("div", { class: "tools" }, tools),
+    ),
+    ...content,
+  );
+}
+
+/** @param {string} label @param {string} href */
+export function linkButton(label, href) {
+  return h("a", { class: "button", href }, label);
+}
+
 /** @param {string} label @param {string[]} columns A number's column starts with `#`. @param {Child} rows */
 export function table(label, columns, rows) {
   const heads = columns.map((name) =>
