@@ -2,13 +2,11 @@
 // alice whenever it is challenged, calls each tool, and prints what happened as JSON. It is a program
 // of its own because Node reads the authorities to trust when it starts.
 
-import * as v2 from "@modelcontextprotocol/client";
-import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js";
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { Forms } from "../sign-in/forms.js";
+import { INFO, finishAuth, keptIn, v1, v2 } from "./sdk.js";
 
 const [url, version, ...tools] = process.argv.slice(2);
-const sdk = version === "2" ? v2 : { Client, StreamableHTTPClientTransport, UnauthorizedError };
+const sdk = version === "2" ? v2 : v1;
 
 /** Nothing listens there: the browser below stops when it is sent to it. */
 const CALLBACK = "http://127.0.0.1/callback";
@@ -16,28 +14,13 @@ const CALLBACK = "http://127.0.0.1/callback";
 const held = {};
 const report = { statuses: [], authorizations: [], results: [] };
 
-const authProvider = {
-  redirectUrl: CALLBACK,
-  clientMetadata: {
-    client_name: "tollhouse-interop",
-    redirect_uris: [CALLBACK],
-    token_endpoint_auth_method: "none",
-    grant_types: ["authorization_code"],
-    response_types: ["code"],
-  },
-  clientInformation: () => held.client,
-  saveClientInformation: (client) => (held.client = client),
-  tokens: () => held.tokens,
-  saveTokens: (tokens) => (held.tokens = tokens),
-  codeVerifier: () => held.verifier,
-  saveCodeVerifier: (verifier) => (held.verifier = verifier),
-  discoveryState: () => held.discovery,
-  saveDiscoveryState: (discovery) => (held.discovery = discovery),
-  async redirectToAuthorization(address) {
-    report.authorizations.push(Object.fromEntries(address.searchParams));
-    held.callback = await browse(address);
-  },
-};
+const authProvider = keptIn(held, {
+  client_name: INFO.name,
+  redirect_uris: [CALLBACK],
+  token_endpoint_auth_method: "none",
+  grant_types: ["authorization_code"],
+  response_types: ["code"],
+});
 
 let transport;
 const client = await authorized(connect);
@@ -59,8 +42,7 @@ async function connect() {
       return response;
     },
   });
-  const info = { name: "tollhouse-interop", version: "1.0.0" };
-  const connected = new sdk.Client(info, { versionNegotiation: { mode: "auto" } });
+  const connected = new sdk.Client(INFO, { versionNegotiation: { mode: "auto" } });
   await connected.connect(transport);
   return connected;
 }
@@ -71,27 +53,23 @@ async function authorized(step) {
     return await step();
   } catch (error) {
     if (!(error instanceof sdk.UnauthorizedError)) throw error;
-    await transport.finishAuth(version === "2" ? held.callback : held.callback.get("code"));
+    const address = new URL(held.authorization);
+    report.authorizations.push(Object.fromEntries(address.searchParams));
+    await finishAuth(sdk, transport, await browse(address));
     return step();
   }
 }
 
-/** Follows redirects and submits forms as a browser would, and returns the callback's query. */
+/** Follows redirects and submits forms as a browser would, and returns the callback's URL. */
 async function browse(address) {
-  const cookies = new Map();
+  const forms = new Forms();
   let body;
   while (!address.href.startsWith(CALLBACK)) {
-    const headers = { cookie: [...cookies.values()].join("; ") };
-    const method = body ? "POST" : "GET";
-    const response = await fetch(address, { method, body, headers, redirect: "manual" });
-    for (const cookie of response.headers.getSetCookie()) {
-      cookies.set(cookie.split("=")[0], cookie.split(";")[0]);
-    }
-    const [page, location] = [await response.text(), response.headers.get("location")];
+    const { response, page, location } = await forms.open(address, body);
     const prompt = page.match(/name="prompt" value="(\w+)"/)?.[1];
     if (!location && !prompt) throw new Error(`${address} gave ${response.status}: ${page}`);
     address = new URL(location ?? address, address);
     body = prompt && new URLSearchParams({ prompt, login: "alice", password: "any" });
   }
-  return address.searchParams;
+  return address;
 }

@@ -5,17 +5,11 @@ import { readFileSync } from "node:fs";
 import path from "node:path";
 import { createInterface } from "node:readline";
 
-import * as v2 from "@modelcontextprotocol/client";
-import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js";
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 
+import { INFO, finishAuth, keptIn, v1, v2 } from "../oauth/sdk.js";
 import { listen } from "./provider.js";
-
-const v1 = { Client, StreamableHTTPClientTransport, UnauthorizedError };
-const INFO = { name: "tollhouse-interop", version: "1.0.0" };
 
 export const CLIENTS = [
   { name: "TypeScript SDK 1", opensUrls: true, connect: (_, ...rest) => typeScript(v1, ...rest) },
@@ -31,20 +25,8 @@ export const CLIENTS = [
 /** It also gives what it has `held`: its registration and its tokens. */
 export async function typeScript(sdk, url, user) {
   const callback = await listen((_, response) => response.end("Signed in."));
-  const [redirectUrl, held] = [`${callback.origin}/callback`, {}];
-  const authProvider = {
-    redirectUrl,
-    clientMetadata: { client_name: "Notebook", redirect_uris: [redirectUrl] },
-    clientInformation: () => held.client,
-    saveClientInformation: (client) => (held.client = client),
-    tokens: () => held.tokens,
-    saveTokens: (tokens) => (held.tokens = tokens),
-    codeVerifier: () => held.verifier,
-    saveCodeVerifier: (verifier) => (held.verifier = verifier),
-    discoveryState: () => held.discovery,
-    saveDiscoveryState: (discovery) => (held.discovery = discovery),
-    redirectToAuthorization: (address) => (held.authorization = address.href),
-  };
+  const [redirect_uris, held] = [[`${callback.origin}/callback`], {}];
+  const authProvider = keptIn(held, { client_name: "Notebook", redirect_uris });
   let transport;
   async function connect() {
     const options = {
@@ -67,8 +49,7 @@ export async function typeScript(sdk, url, user) {
     const client = await connect().catch(async (error) => {
       if (!(error instanceof sdk.UnauthorizedError)) throw error;
       await user.allow(held.authorization);
-      const answer = new URL(user.page.url()).searchParams;
-      await transport.finishAuth(sdk === v1 ? answer.get("code") : answer);
+      await finishAuth(sdk, transport, new URL(user.page.url()));
       return connect();
     });
     return { ...operate(client, () => held.visit), held };
@@ -112,7 +93,7 @@ async function remote(stage, url, user) {
   createInterface(transport.stderr).on("line", (line) => {
     if (/^http\S+\/oauth\/authorize\?/.test(line)) visit ??= user.allow(line);
   });
-  const client = new Client(INFO);
+  const client = new v1.Client(INFO);
   await client.connect(transport);
   await visit;
   return operate(client, () => {});

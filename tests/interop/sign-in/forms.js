@@ -1,4 +1,4 @@
-// A browser without a window, for the conformance suite: it follows redirects and sends forms.
+// A browser without a window: it follows redirects and sends forms.
 
 import { keyOf } from "./user.js";
 
@@ -9,22 +9,23 @@ export class Forms {
   async follow(address) {
     let body;
     for (let step = 0; step < 20; step++) {
-      const headers = { cookie: [...this.#cookies.values()].join("; ") };
-      const response = await fetch(address, {
-        method: body ? "POST" : "GET",
-        body,
-        headers,
-        redirect: "manual",
-      });
-      for (const cookie of response.headers.getSetCookie()) {
-        this.#cookies.set(cookie.split("=")[0], cookie.split(";")[0]);
-      }
-      const [page, location] = [await response.text(), response.headers.get("location")];
+      const { response, page, location } = await this.open(address, body);
       const form = response.ok && page.match(/action="([^"]+)"><input [^>]*value="([^"]+)"/);
       if (!location && !form) return page;
       address = new URL(location ?? form[1], address);
       body = form ? new URLSearchParams({ intent: form[2], key: keyOf("alice") }) : undefined;
     }
     throw new Error(`There is no end to the pages at ${address}`);
+  }
+
+  /** One request, with the cookies so far. With a `body` it is a POST. */
+  async open(address, body) {
+    const headers = { cookie: [...this.#cookies.values()].join("; ") };
+    const method = body ? "POST" : "GET";
+    const response = await fetch(address, { method, body, headers, redirect: "manual" });
+    for (const cookie of response.headers.getSetCookie()) {
+      this.#cookies.set(cookie.split("=")[0], cookie.split(";")[0]);
+    }
+    return { response, page: await response.text(), location: response.headers.get("location") };
   }
 }
