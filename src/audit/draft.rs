@@ -5,6 +5,9 @@ use std::io::Write;
 
 use crate::mcp::write_string;
 
+/// The length of `\u007f`.
+const ESCAPE: usize = 6;
+
 /// A record's own fields, each after a comma. The chain adds what goes before and after them.
 pub struct Draft(Vec<u8>);
 
@@ -80,16 +83,25 @@ pub fn harmless(json: Vec<u8>) -> Vec<u8> {
     for c in String::from_utf8_lossy(&json).chars() {
         match c {
             '\t' | '\r' => out.push(' '),
-            '\0'..='\u{1f}'
-            | '\u{7f}'..='\u{9f}'
-            | '\u{61c}'
-            | '\u{200b}'..='\u{200f}'
-            | '\u{2028}'..='\u{202e}'
-            | '\u{2060}'..='\u{2069}' => out.push_str(&format!("\\u{:04x}", u32::from(c))),
+            c if is_escaped(c) => out.push_str(&format!("\\u{:04x}", u32::from(c))),
             _ => out.push(c),
         }
     }
     out.into_bytes()
+}
+
+/// Whether it is still within `most` bytes once it is [`harmless`].
+pub(super) fn fits_harmless(json: &[u8], most: usize) -> bool {
+    let length =
+        |c: char| if is_escaped(c) && !c.is_ascii_whitespace() { ESCAPE } else { c.len_utf8() };
+    let spelt = || String::from_utf8_lossy(json).chars().map(length).sum::<usize>();
+    json.len() <= most / ESCAPE || json.len() <= most && spelt() <= most
+}
+
+fn is_escaped(c: char) -> bool {
+    matches!(c,
+            '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{61c}' | '\u{200b}'..='\u{200f}'
+            | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
 }
 
 pub(super) fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {

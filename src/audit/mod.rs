@@ -59,7 +59,7 @@ const DIGEST_SIZE: usize = 16;
 
 const REFUSALS: Quota =
     Quota::per_second(NonZeroU32::new(20).unwrap()).allow_burst(NonZeroU32::new(2000).unwrap());
-/// Escapes can make arguments six times as long, and a record must fit the writer's queue.
+/// As the log spells them, with its escapes. A record must fit the writer's queue.
 const LARGEST_FULL: usize = 8 << 20;
 
 pub struct Audit {
@@ -195,15 +195,13 @@ impl Log {
             return draft.text("arguments_kept", Kept::Whole.name());
         };
         let config = &self.config;
+        let longest = if is_admitted { LARGEST_FULL } else { config.max_arguments.0 };
         let kept =
             match target.map_or_else(|| config.strictest_arguments(), |t| config.arguments_of(t)) {
                 Arguments::None => Kept::None,
                 Arguments::Digest => Kept::Digest,
                 _ if !is_admitted && self.refusals.check().is_err() => Kept::Digest,
-                Arguments::Full
-                    if text.len()
-                        <= if is_admitted { LARGEST_FULL } else { config.max_arguments.0 } =>
-                {
+                Arguments::Full if draft::fits_harmless(text, longest) => {
                     mask::compact(text, draft.value("arguments"));
                     Kept::Whole
                 }

@@ -3,7 +3,6 @@
 use super::durability::with_a_broken_log;
 use super::*;
 use crate::admin::bounds::batch_of;
-use crate::identity::bounds::padded;
 
 #[tokio::test]
 async fn full_arguments_of_over_8_mib_are_kept_as_masked_ones_are() {
@@ -12,8 +11,9 @@ async fn full_arguments_of_over_8_mib_are_kept_as_masked_ones_are() {
     for size in [(8 << 20) + 1, 8 << 20] {
         assert_eq!(said(&client.call("up__echo", padded(json!({}), size)).await), "taken");
     }
-    let calls = recorded(&gateway, 2, "type", "call").await;
-    assert_eq!(column(&json!(calls), "arguments_kept"), ["cut", "whole"]);
+    client.call("up__echo", json!({"grows when spelt": "\u{7f}".repeat(2 << 20)})).await;
+    let calls = recorded(&gateway, 3, "type", "call").await;
+    assert_eq!(column(&json!(calls), "arguments_kept"), ["cut", "whole", "cut"]);
     assert!(calls[0]["arguments"].to_string().len() <= 8 << 10);
 }
 
@@ -68,9 +68,9 @@ async fn past_64_mib_that_wait_for_the_writer_records_are_lost_and_counted() {
 }
 
 #[tokio::test]
-async fn the_largest_record_on_top_of_a_nearly_full_backlog_stays_within_the_memory_cap() {
+async fn large_arguments_on_top_of_a_nearly_full_backlog_stay_within_the_memory_cap() {
     let (_upstream, gateway, client) = start(json!({"rotate_size": 1, "arguments": "full"})).await;
-    // The log spells U+007F in six bytes, so the last record has 48 MiB.
+    // The log spells U+007F in six bytes, so the last arguments would take 48 MiB.
     let (plain, escaped) = ("x".repeat(7 << 20), "\u{7f}".repeat((8 << 20) - 20));
     with_a_broken_log(&gateway, async {
         let is_refused = async || client.call("up__echo", json!({})).await["isError"] == true;

@@ -1,7 +1,6 @@
 //! The defaults that decide memory, for a gateway that has 256 MiB. Each test sends it more.
 
 use futures_util::future::join_all;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -205,9 +204,4 @@ async fn answer_to(gateway: &Gateway, request: &str) -> String {
         async { tokio::join!(to.write_all(request.as_bytes()), from.read_to_end(&mut answer)) };
     _ = patiently("an answer", both).await;
     String::from_utf8(answer).unwrap()
-}
-
-fn allow_many_files() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
 }

@@ -3,7 +3,6 @@
 use futures_util::future::{join_all, select_all};
 
 use super::*;
-use crate::identity::bounds::{padded, pipe_at};
 
 const FILE: &str = "000000000001-20260101T000000.000Z.jsonl";
 

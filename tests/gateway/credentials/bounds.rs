@@ -2,7 +2,6 @@
 
 use super::tokens::grant;
 use super::*;
-use crate::identity::bounds::padded;
 
 #[tokio::test]
 async fn a_token_in_an_answer_of_over_256_kib_is_not_taken() {

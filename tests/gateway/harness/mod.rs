@@ -2,6 +2,7 @@
 
 mod client;
 mod clock;
+mod excess;
 mod exchange;
 mod pairing;
 mod process;
@@ -11,6 +12,7 @@ pub use serde_json::{Value, json};
 
 pub use self::client::Client;
 pub use self::clock::Clock;
+pub use self::excess::{allow_many_files, padded, pipe_at};
 pub use self::exchange::{Exchange, Reply, Request};
 pub use self::pairing::{Pairing, each_pairing, each_upstream, pairings};
 pub use self::process::{Folder, Gateway};

@@ -3,7 +3,6 @@
 use std::fs;
 
 use futures_util::future::{join_all, select_all};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -112,24 +111,6 @@ async fn past_600_failures_from_all_addresses_the_next_record_counts_those_left_
 /// The keys for introspection, at the URL that is discovered if this one is null.
 pub fn asking_at(url: Value) -> Value {
     json!({"introspection": {"client_id": "gateway", "client_secret": "s3cret:+", "url": url}})
-}
-
-/// The object with one more member, so that its text has this size.
-pub fn padded(mut object: Value, size: usize) -> Value {
-    object["padding"] = json!("");
-    object["padding"] = json!("x".repeat(size - object.to_string().len()));
-    object
-}
-
-/// Makes a named pipe, whose readers wait until the file that this gives is dropped.
-pub fn pipe_at(path: &std::path::Path) -> fs::File {
-    assert!(std::process::Command::new("mkfifo").arg(path).status().unwrap().success());
-    fs::File::options().read(true).write(true).open(path).unwrap()
-}
-
-pub fn allow_many_files() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
 }
 
 fn behind_a_proxy() -> Value {

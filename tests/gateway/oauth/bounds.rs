@@ -8,7 +8,6 @@ use tokio::net::{TcpListener, TcpStream};
 use super::accounts::Hub;
 use super::site::Store;
 use super::*;
-use crate::identity::bounds::{allow_many_files, padded};
 
 const CONNECT: &str = "/oauth/connect/hub";
 
