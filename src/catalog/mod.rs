@@ -10,6 +10,7 @@ mod listing;
 mod names;
 mod personal;
 mod pins;
+mod ready;
 mod resolve;
 mod search;
 mod shelf;
@@ -60,8 +61,8 @@ pub struct Catalog {
     snapshot: ArcSwap<Snapshot>,
     /// Also the lock of whoever publishes a snapshot.
     changes: watch::Sender<()>,
-    lists: moka::sync::Cache<view::ListKey, Arc<List>>,
-    scopes: moka::sync::Cache<view::ListKey, Arc<search::Scope>>,
+    lists: ready::Ready<List>,
+    scopes: ready::Ready<search::Scope>,
     started: Instant,
     is_first: bool,
 }
@@ -97,15 +98,7 @@ impl Catalog {
             stock.open(pool);
         }
 
-        let cache_bytes = config.bounds.share(LIST_CACHE_BYTES) as u64;
-        let lists = moka::sync::Cache::builder()
-            .max_capacity(cache_bytes)
-            .weigher(|_, list: &Arc<List>| u32::try_from(list.size()).unwrap_or(u32::MAX))
-            .time_to_idle(config.catalog.refresh.0);
-        let scopes = moka::sync::Cache::builder()
-            .max_capacity(cache_bytes / 4)
-            .weigher(|_, it: &Arc<search::Scope>| u32::try_from(it.size()).unwrap_or(u32::MAX))
-            .time_to_idle(config.catalog.refresh.0);
+        let (cache_bytes, idle) = (config.bounds.share(LIST_CACHE_BYTES), config.catalog.refresh.0);
         let snapshot = Snapshot::new(
             stocks.iter().map(|stock| stock.slot()),
             Pinned::new(&config.guard, pins.known()),
@@ -121,8 +114,8 @@ impl Catalog {
             stocks,
             snapshot: ArcSwap::from_pointee(snapshot),
             changes: watch::Sender::new(()),
-            lists: lists.build(),
-            scopes: scopes.build(),
+            lists: ready::Ready::new(cache_bytes, idle, List::size),
+            scopes: ready::Ready::new(cache_bytes / 4, idle, search::Scope::size),
             started: Instant::now(),
             is_first: earlier.is_none(),
         });

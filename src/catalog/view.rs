@@ -73,14 +73,14 @@ impl<'a> View<'a> {
 
     /// All that the viewer can use.
     pub fn list(&self, kind: Kind, era: Era) -> Arc<List> {
-        self.catalog.lists.get_with(self.key(kind, era), || Arc::new(self.merge(kind, era, false)))
+        self.catalog.lists.get_or_make(self.key(kind, era), || self.merge(kind, era, false))
     }
 
     /// What a client is sent: the same, unless it is to search for tools.
     pub fn offer(&self, kind: Kind, era: Era) -> Arc<List> {
         let is_for_search = kind == Kind::Tool && self.viewer.profile.config.searches();
         let key = ListKey { is_for_search, ..self.key(kind, era) };
-        self.catalog.lists.get_with(key, || Arc::new(self.merge(kind, era, is_for_search)))
+        self.catalog.lists.get_or_make(key, || self.merge(kind, era, is_for_search))
     }
 
     pub(super) fn key(&self, kind: Kind, era: Era) -> ListKey {

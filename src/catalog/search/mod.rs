@@ -58,9 +58,7 @@ impl Catalog {
         let (catalog, viewer) = (self.clone(), viewer.clone());
         let scope = tokio::task::spawn_blocking(move || {
             let view = catalog.view(&viewer);
-            catalog
-                .scopes
-                .get_with(view.key(Kind::Tool, Era::Modern), || Arc::new(Scope::new(&view)))
+            catalog.scopes.get_or_make(view.key(Kind::Tool, Era::Modern), || Scope::new(&view))
         });
         scope.await.map(|scope| scope.search(query, limit)).unwrap_or_default()
     }

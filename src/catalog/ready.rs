@@ -1,0 +1,35 @@
+//! What has been worked out for a view, kept within a number of bytes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use moka::sync::Cache;
+
+use super::view::ListKey;
+
+pub(super) struct Ready<T>(Cache<ListKey, Arc<T>>);
+
+impl<T: Send + Sync + 'static> Ready<T> {
+    pub fn new(bytes: usize, idle: Duration, size_of: fn(&T) -> usize) -> Self {
+        let weight = move |_: &ListKey, it: &Arc<T>| u32::try_from(size_of(it)).unwrap_or(u32::MAX);
+        Self(Cache::builder().max_capacity(bytes as u64).weigher(weight).time_to_idle(idle).build())
+    }
+
+    pub fn get(&self, key: &ListKey) -> Option<Arc<T>> {
+        self.0.get(key)
+    }
+
+    /// Of several who ask at once, one makes it.
+    pub fn get_or_make(&self, key: ListKey, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut is_new = false;
+        let value = self.0.get_with(key, || {
+            is_new = true;
+            Arc::new(make())
+        });
+        // Left alone, the cache evicts only every few dozen inserts, whatever their size.
+        if is_new {
+            self.0.run_pending_tasks();
+        }
+        value
+    }
+}
