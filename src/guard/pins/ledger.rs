@@ -149,12 +149,12 @@ impl Ledger {
     }
 
     /// The copy for memory, in which each definition is empty.
-    pub(super) fn without_text(mut self) -> Self {
-        for pin in self.pins.values_mut().flat_map(BTreeMap::values_mut) {
-            let texts = pin.changes.iter_mut().map(|change| &mut change.definition);
-            texts.chain([&mut pin.definition]).flatten().for_each(|text| *text = String::new());
-        }
-        self
+    pub(super) fn without_text(&self) -> Self {
+        let of_sort = |pins: &BTreeMap<String, Pin>| {
+            pins.iter().map(|(name, pin)| (name.clone(), pin.without_text())).collect()
+        };
+        let pins = self.pins.iter().map(|(sort, pins)| (*sort, of_sort(pins)));
+        Self { begun: self.begun, pins: pins.collect() }
     }
 
     /// What the copy in memory can give back to the store. The next listing brings the text again.
@@ -196,6 +196,20 @@ impl Pin {
 
     pub fn change(&self, hash: &str) -> Option<&Change> {
         self.changes.iter().find(|change| change.hash == hash)
+    }
+
+    fn without_text(&self) -> Self {
+        let emptied = |text: &Option<String>| text.as_ref().map(|_| String::new());
+        let changes = self.changes.iter().map(|change| Change {
+            hash: change.hash.clone(),
+            definition: emptied(&change.definition),
+            ..*change
+        });
+        Self {
+            approved: self.approved.clone(),
+            definition: emptied(&self.definition),
+            changes: changes.collect(),
+        }
     }
 
     fn note(&mut self, hash: &str) -> &mut Change {

@@ -130,11 +130,13 @@ impl Pins {
         let had_pins =
             self.database.was_emptied() || self.witness(upstream).is_some_and(|file| file.exists());
         let compare = |stored: Option<Ledger>| {
-            let (mut ledger, origin) = match (&stored, &known) {
+            // A comparison replaces no text that is there, so this much shows any change.
+            let before = stored.as_ref().map(Ledger::without_text);
+            let (mut ledger, origin) = match (stored, &known) {
                 (Some(stored), Some(known)) if stored.begun > known.begun => {
                     (known.decisions(), Origin::Memory)
                 }
-                (Some(stored), _) => (stored.clone(), Origin::Store),
+                (Some(stored), _) => (stored, Origin::Store),
                 (None, Some(known)) => (known.decisions(), Origin::Memory),
                 _ if rules.file_names(upstream) => (Ledger::new(), Origin::File),
                 _ if had_pins => (Ledger::new(), Origin::Loss),
@@ -146,9 +148,10 @@ impl Pins {
                     .for_each(|(listed, definition)| ledger.pin_afresh(*listed, definition));
             }
             let news = ledger.compare(listing, |listed| rules.is_in_file(upstream, listed));
-            let is_written = self.witnesses.is_some() && stored.as_ref() != Some(&ledger);
-            let edit = if is_written { Edit::Put(ledger.clone(), None) } else { Edit::Keep };
-            (edit, (Arc::new(ledger.without_text()), origin, news))
+            let after = Arc::new(ledger.without_text());
+            let is_written = self.witnesses.is_some() && before.as_ref() != Some(&*after);
+            let edit = if is_written { Edit::Put(ledger, None) } else { Edit::Keep };
+            (edit, (after, origin, news))
         };
         let (ledger, origin, mut news) = self.database.update(&LEDGERS, upstream, compare).await?;
         self.report_origin(upstream, origin, &ledger);
