@@ -163,7 +163,9 @@ impl Server {
 }
 
 async fn read<T: DeserializeOwned>(mut body: Incoming) -> anyhow::Result<T> {
-    let body = timeout(PATIENCE, read_body(&mut body, LARGEST_ANSWER)).await??;
+    let body = timeout(PATIENCE, read_body(&mut body, LARGEST_ANSWER)).await;
+    let body = body.ok().context("the answer did not end within 30 s")?;
+    let body = body.context("cannot take the answer, of which 256 MiB are read at most")?;
     serde_json::from_slice(&body).context("the answer is not one of the admin API")
 }
 

@@ -20,6 +20,8 @@ use crate::mcp::{Json, Kind, Method};
 /// Bounds the memory on a log of any size. Further calls are counted, and not itemised.
 const MOST_ROWS: usize = 100_000;
 const MOST_SPANS: usize = 1_000_000;
+/// The first span of a user's label takes as much memory as this many more.
+const FIRST_SPAN: usize = 10;
 /// How the audit log marks where a secret was.
 const MASK: &str = "[masked:";
 
@@ -179,6 +181,7 @@ impl Marks {
 
     fn set(&mut self, user: &str, (label, seconds): (String, u64), at: DateTime<Utc>) {
         let spans = self.spans.entry(user.into()).or_default().entry(label).or_default();
+        self.count += if spans.is_empty() { FIRST_SPAN } else { 0 };
         let until = at + TimeDelta::seconds(seconds as i64);
         match spans.range_mut(..=at).next_back() {
             Some((_, end)) if *end >= at => *end = until.max(*end),
