@@ -88,32 +88,53 @@ impl Court {
     }
 
     pub fn judge(&self, case: &Case) -> anyhow::Result<Finding> {
-        self.with_facts(case, |facts, is_exposed| {
+        let other = self.other_spelling(case)?;
+        self.with_facts(case, &case.target, |facts, is_exposed| {
             if !is_exposed {
                 let why = "the gateway does not expose it, whatever the policy";
                 return Finding::without_a_rule(Decision::Hidden, why);
             }
-            Finding::from(&self.policy.judge(self.policy.kind_of(&case.caller), facts))
+            let judgement = self.policy.judge(self.policy.kind_of(&case.caller), facts);
+            Finding::from(&match other {
+                Some((_, other)) => judgement.and_spelt(other),
+                None => judgement,
+            })
         })
     }
 
     pub fn explain(&self, case: &Case) -> anyhow::Result<Vec<Step>> {
-        self.with_facts(case, |facts, _| self.policy.explain(facts))
+        let denied = self.other_spelling(case)?.filter(|(_, other)| other.is_denied_by_rule());
+        let name = denied.as_ref().map_or(&case.target, |(name, _)| name);
+        self.with_facts(case, name, |facts, _| self.policy.explain(facts))
+    }
+
+    /// A URI that nobody lists is also judged as a server may read it.
+    fn other_spelling(&self, case: &Case) -> anyhow::Result<Option<(String, Judgement)>> {
+        let is_listed =
+            case.is_listed || self.listed.contains_key(&(case.kind, case.target.clone()));
+        let parts =
+            case.target.split_once('/').filter(|_| case.kind == Kind::Resource && !is_listed);
+        let spell = |(upstream, uri)| Some(format!("{upstream}/{}", uri::spelling_to_deny(uri)?));
+        let Some(name) = parts.and_then(spell) else { return Ok(None) };
+        let kind = self.policy.kind_of(&case.caller);
+        let judgement = self.with_facts(case, &name, |facts, _| self.policy.judge(kind, facts))?;
+        Ok(Some((name, judgement)))
     }
 
     /// `then` is also told whether the target gets past the upstream's own filters.
     fn with_facts<T>(
         &self,
         case: &Case,
+        name: &str,
         then: impl FnOnce(&Facts, bool) -> T,
     ) -> anyhow::Result<T> {
-        let (name, kind) = (&case.target, case.kind);
+        let kind = case.kind;
         let (upstream, original) = name.split_once('/').with_context(|| {
             format!("`{}` is not a target; write it as upstream/original-name", Printable(name))
         })?;
         let upstream = (self.config.possible_upstream(upstream))
             .ok_or_else(|| anyhow!("there is no upstream `{}`", Printable(upstream)))?;
-        let listed = self.listed.get(&(kind, name.clone()));
+        let listed = self.listed.get(&(kind, name.into()));
         let target = Target {
             kind,
             name,
@@ -122,7 +143,8 @@ impl Court {
             is_listed: case.is_listed || listed.is_some(),
         };
         let is_plain = || {
-            !uri::is_ambiguous(original) && upstream.includes(kind, &uri::plain_spelling(original))
+            !uri::is_ambiguous(original)
+                && upstream.includes_resource(original, &uri::plain_spelling(original))
         };
         let is_exposed = upstream.includes(kind, original)
             && (kind != Kind::Resource || target.is_listed || is_plain());

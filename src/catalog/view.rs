@@ -178,21 +178,12 @@ impl<'a> View<'a> {
         let is_unlisted = entry.kind == Kind::Resource && entry.exposed.is_empty();
         let local = is_unlisted.then(|| uri::spelling_to_deny(entry.original())).flatten();
         let local = local.map(|uri| Entry::unlisted(&entry.upstream, entry.kind, &uri));
-        let local = match local.map(|local| self.judge_on(policy, &local, occasion)) {
-            Some(local)
-                if local.verdict.ruling == Ruling::Denied && local.verdict.rule.is_some() =>
-            {
-                return local;
-            }
-            local => local,
-        };
         let Occasion { arguments, now, marks } = occasion;
         let about = Facts::about(&self.viewer.party.caller, entry.as_target());
         let facts = Facts { arguments, now, marks, ..about };
         let mut judgement = policy.judge(self.caller_kind(policy), &facts);
         if let Some(local) = local {
-            judgement.verdict.add_duties(&local.verdict.duties);
-            judgement.guards.extend(local.guards);
+            judgement = judgement.and_spelt(self.judge_on(policy, &local, occasion));
         }
         let is_open =
             judgement.verdict.ruling == Ruling::Denied && judgement.verdict.rule.is_none();

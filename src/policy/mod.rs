@@ -78,6 +78,24 @@ impl Weighter<Fingerprint, Arc<Plan>> for PlanSize {
     }
 }
 
+impl Judgement {
+    /// Whether a rule denies it, as opposed to none allowing it.
+    pub fn is_denied_by_rule(&self) -> bool {
+        self.verdict.ruling == Ruling::Denied && self.verdict.rule.is_some()
+    }
+
+    /// With that of the same URI as a server may read it, which can only deny or add duties.
+    #[must_use]
+    pub fn and_spelt(mut self, other: Self) -> Self {
+        if other.is_denied_by_rule() {
+            return other;
+        }
+        self.verdict.add_duties(&other.verdict.duties);
+        self.guards.extend(other.guards);
+        self
+    }
+}
+
 impl Policy {
     pub fn new(config: &PolicyConfig) -> Self {
         let rules: Vec<_> =

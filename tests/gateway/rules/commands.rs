@@ -53,6 +53,26 @@ async fn explain_names_the_deciding_rule_and_what_each_other_made_of_the_request
 }
 
 #[tokio::test]
+async fn explain_reads_a_uri_in_each_spelling_that_the_gateway_does() {
+    let denied = ["up/https://inner.test/*", "up/file:///etc/*"];
+    let rules = json!([
+        {"name": "all", "effect": "allow"},
+        {"name": "inner", "effect": "deny", "resources": denied},
+    ]);
+    let entry = Upstream::start(Modern, Http)
+        .entry_with(json!({"resources": {"exclude": ["https://gone.test/*"]}}));
+    let folder = Folder::configured(merged(json!({"upstreams": {"up": entry}}), policy(rules)));
+    for (target, words) in [
+        ("up/https://inner.test", "the rule `inner` denies it"),
+        ("up/file://host/etc/a", "the rule `inner` denies it"),
+        ("up/https://gone.test", "does not expose it"),
+        ("up/https://outer.test", "allow: the rule `all`"),
+    ] {
+        folder.run(&["policy", "explain", target, "--resource"]).await.expect(0, &[words]);
+    }
+}
+
+#[tokio::test]
 async fn test_passes_on_true_expectations_and_names_each_false_one() {
     let good = "
 version: 1
