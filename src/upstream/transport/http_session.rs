@@ -55,14 +55,16 @@ impl Http {
                 Ok(body) => {
                     has_opened = true;
                     let mut events = EventStream::new(&wire.link.upstream, body);
-                    (events.decoder.last_id, events.decoder.retry) = (last_id.clone(), retry);
+                    events.decoder.last_id = last_id.clone();
                     self.hold(wire, &mut events, &mut opened).await;
+                    // A server that says when to come back is being polled.
                     let is_fruitless = last_id.is_some()
+                        && events.decoder.retry.is_none()
                         && events.decoder.last_id == last_id
                         && started.elapsed() < AT_ONCE;
                     fruitless = if is_fruitless { fruitless + 1 } else { 0 };
                     last_id = events.decoder.last_id.filter(|_| fruitless < RESUME_ATTEMPTS);
-                    retry = events.decoder.retry;
+                    retry = events.decoder.retry.or(retry);
                     retry.unwrap_or_else(|| backoff.wait_after(started.elapsed()))
                 }
                 Err(failure) => {

@@ -125,6 +125,23 @@ async fn an_upstreams_get_stream_keeps_its_place_through_silence_and_an_outage()
 }
 
 #[tokio::test]
+async fn an_upstream_that_wants_to_be_polled_keeps_its_place() {
+    let pairing = Pairing::new(Modern, Legacy, Http);
+    pairing.upstream.script().intercept(|request| {
+        let id = if request.header("last-event-id").is_none() { "id: here\n" } else { "" };
+        let events = format!("{id}retry: 10\ndata:\n\n");
+        (request.verb == "GET").then(|| response(200, "text/event-stream", events))
+    });
+    let _gateway = pairing.start().await;
+    let gets = found("eight streams", || {
+        let gets = pairing.upstream.journal().into_iter().filter(|each| each.verb == "GET");
+        Some(gets.collect::<Vec<_>>()).filter(|gets| gets.len() >= 8)
+    })
+    .await;
+    assert!(gets[1..].iter().all(|each| each.header("last-event-id") == Some("here")));
+}
+
+#[tokio::test]
 async fn a_place_that_brings_only_empty_streams_is_given_up() {
     let pairing = Pairing::new(Modern, Legacy, Http);
     let count = AtomicUsize::new(0);
