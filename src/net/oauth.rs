@@ -34,6 +34,7 @@ pub struct Registration {
 /// The answer of a token endpoint.
 pub struct Issued {
     pub access_token: String,
+    kind: String,
     pub refresh_token: Option<String>,
     pub id_token: Option<String>,
     pub lifetime: Option<Duration>,
@@ -60,6 +61,21 @@ impl Registration {
         url: &str,
         form: &[(&str, &str)],
     ) -> Result<Issued, TokenError> {
+        let issued = self.request_any_token(client, url, form).await?;
+        if NOT_BEARER.iter().any(|known| known.eq_ignore_ascii_case(&issued.kind)) {
+            let error = format!("its token_type is {}", issued.kind);
+            return Err(TokenError::Refused { status: StatusCode::OK, error });
+        }
+        Ok(issued)
+    }
+
+    /// For a grant whose operator has said how the token is to be shown, whatever its type.
+    pub async fn request_any_token(
+        &self,
+        client: &Client,
+        url: &str,
+        form: &[(&str, &str)],
+    ) -> Result<Issued, TokenError> {
         let answer = self.post(client, url, form).await.map_err(TokenError::Away)?;
         let (status, body) = (answer.status(), answer.body());
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
@@ -70,13 +86,10 @@ impl Registration {
             let error = text("error").unwrap_or("no access_token".into());
             return Err(TokenError::Refused { status, error });
         };
-        let kind = text("token_type").unwrap_or_default();
-        if NOT_BEARER.iter().any(|known| known.eq_ignore_ascii_case(&kind)) {
-            return Err(TokenError::Refused { status, error: format!("its token_type is {kind}") });
-        }
         let seconds = body["expires_in"].as_u64().or_else(|| text("expires_in")?.parse().ok());
         Ok(Issued {
             access_token,
+            kind: text("token_type").unwrap_or_default(),
             refresh_token: text("refresh_token"),
             id_token: text("id_token"),
             lifetime: seconds.map(Duration::from_secs),

@@ -53,7 +53,8 @@ impl Grant {
         let form: Vec<_> = grant.iter().copied().chain(optional).collect();
         let gateway =
             Registration::new(&config.client_id, config.client_secret.as_ref(), config.client_auth);
-        let issued = gateway.request_token(&self.client, config.token_url.as_str(), &form).await?;
+        let issued =
+            gateway.request_any_token(&self.client, config.token_url.as_str(), &form).await?;
         let lifetime = issued.lifetime.unwrap_or(DEFAULT_LIFETIME);
         Ok((issued.access_token, lifetime.clamp(Duration::from_secs(1), LONGEST_LIFETIME)))
     }

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::*;
 
-/// Issues `token-1`, `token-2` and so on.
+/// Issues `token-1`, `token-2` and so on, under the type that an exchange may give.
 pub fn token_endpoint() -> Upstream {
     let (endpoint, issued) = (Upstream::start(Modern, Http), AtomicUsize::new(0));
     endpoint.script().intercept(move |_| {
@@ -15,7 +15,7 @@ pub fn token_endpoint() -> Upstream {
         Some(response(
             200,
             "application/json",
-            json!({"access_token": token, "expires_in": "3600"}),
+            json!({"access_token": token, "token_type": "N_A", "expires_in": "3600"}),
         ))
     });
     endpoint
