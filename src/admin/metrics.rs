@@ -6,6 +6,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use crate::catalog::Health;
+use crate::config::read_pem_text;
 use crate::edge::{Edge, Listener};
 use crate::gateway::Gateway;
 use crate::guard::GUARD_METRICS;
@@ -198,7 +199,7 @@ impl Scrape {
     fn certificates(&mut self, edge: &Edge) {
         let upstreams = edge.gateway.config.upstreams.values();
         let shown = upstreams.filter_map(|upstream| upstream.tls.cert.as_deref());
-        let shown = shown.filter_map(|file| Some((file, expiry_of(&std::fs::read(file).ok()?)?)));
+        let shown = shown.filter_map(|file| Some((file, expiry_of(&read_pem_text(file).ok()?)?)));
         let served = edge.identity.tls().into_iter().flat_map(|tls| tls.expiries());
         for (file, expiry) in shown.chain(served).collect::<HashMap<_, _>>() {
             self.reading(

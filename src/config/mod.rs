@@ -42,7 +42,8 @@ pub use credential::*;
 pub use current::Current;
 pub use drain::*;
 pub use file::{
-    Loaded, Options, Parts, Problem, Written, decode_text, load, look, read, read_text, reload,
+    Loaded, Options, Parts, Problem, Written, decode_text, load, look, read, read_pem_text,
+    read_text, reload,
 };
 pub use guard::*;
 pub use kubernetes::*;

@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{Accept, TlsAcceptor};
 
 use super::expiry_of;
-use crate::config::{TlsConfig, decode_text};
+use crate::config::{TlsConfig, read_pem_text};
 
 /// Files are compared by content, which also sees through a link that was swapped.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -167,9 +167,7 @@ fn read_verifier(
 
 /// At least one section. The parser's errors are not shown, since they may quote a key.
 pub(super) fn read_pem<T: PemObject>(path: &Path, what: &str) -> anyhow::Result<Vec<T>> {
-    let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    // Comments in PEM may be in any encoding.
-    let text = decode_text(&text).map_or(text, String::into_bytes);
+    let text = read_pem_text(path)?;
     let sections = T::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>().ok();
     sections
         .filter(|sections| !sections.is_empty())

@@ -143,7 +143,7 @@ async fn what_is_valid_and_probably_not_meant_gets_a_warning() {
 
 #[tokio::test]
 async fn a_windows_path_with_single_backslashes_in_json_gets_a_warning() {
-    for (path, is_lost) in [(r"C:\Users", true), (r"C:\\Users\n", false)] {
+    for (path, is_lost) in [(r"C:\Users", true), (r"C:\temp\new", true), (r"C:\\Users\n", false)] {
         let file = format!(r#"{{"mcpServers": {{"a": {{"command": "sh", "args": ["{path}"]}}}}}}"#);
         let finished = Folder::new().file("a.json", &file).run(&["check", "-c", "a.json"]).await;
         assert_eq!(finished.expect(0, &[]).stderr.contains("twice"), is_lost, "{path}");
@@ -151,6 +151,6 @@ async fn a_windows_path_with_single_backslashes_in_json_gets_a_warning() {
 }
 
 /// With a byte order mark and CRLF.
-fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {
+pub fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {
     format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(bytes_of).collect()
 }

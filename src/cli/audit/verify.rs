@@ -96,7 +96,10 @@ fn read_checkpoints(given: &str) -> anyhow::Result<Vec<Checkpoint>> {
         File::open(given).with_context(|| format!("{given} is no checkpoint, and no file"))?;
     let mut checkpoints = Vec::new();
     for line in BufReader::new(file).split(b'\n') {
-        checkpoints.extend(Checkpoint::find(&String::from_utf8_lossy(&line?)));
+        // A checkpoint is ASCII, which UTF-16, as PowerShell saves a log, only pads with zeros.
+        let mut line = line?;
+        line.retain(|byte| *byte != 0);
+        checkpoints.extend(Checkpoint::find(&String::from_utf8_lossy(&line)));
     }
     anyhow::ensure!(!checkpoints.is_empty(), "{given} holds no checkpoint");
     Ok(checkpoints)

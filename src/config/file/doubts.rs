@@ -80,7 +80,7 @@ fn about_text(node: &Node, text: &str, key: &str) -> Option<Problem> {
         ("the text starts or ends with a no-break or zero-width space", "type it anew")
     } else if is_padded && reference.starts_with("${") && reference.ends_with('}') {
         ("the variable or file has white space around its text", "it counts as part of the value")
-    } else if has_lost_a_backslash(node, written) {
+    } else if has_lost_a_backslash(node, written) || is_a_mangled_path(text) {
         ("a single \\ is dropped from the text", "within double quotes, write each \\ twice")
     } else if is_a_short_time && text.ends_with('M') {
         ("`M` stands for months", "write `m` for minutes, or `months` if you mean them")
@@ -96,6 +96,11 @@ fn has_lost_a_backslash(node: &Node, written: &str) -> bool {
     let escapes = written.split("\\\\").flat_map(|part| part.split('\\').skip(1));
     let mut unknown = escapes.filter(|rest| !rest.starts_with(|c| "\"'/bfnrtu".contains(c)));
     is_json && written.starts_with('"') && unknown.next().is_some()
+}
+
+/// As `"C:\temp"`, in which a tab follows the drive.
+fn is_a_mangled_path(text: &str) -> bool {
+    matches!(text.as_bytes(), [drive, b':', next, ..] if drive.is_ascii_uppercase() && next.is_ascii_control())
 }
 
 fn about_blank(key: &Node, path: &[&str]) -> Option<Problem> {

@@ -24,7 +24,7 @@ pub use parts::Parts;
 pub use problem::Problem;
 pub(super) use problem::{Findings, did_you_mean};
 use source::Source;
-pub use text::{decode_text, read_text};
+pub use text::{decode_text, read_pem_text, read_text};
 use tree::{Node, Value};
 pub use written::Written;
 

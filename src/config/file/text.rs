@@ -3,8 +3,16 @@
 use std::io;
 use std::path::Path;
 
+use anyhow::Context;
+
 pub fn read_text(path: &Path) -> io::Result<String> {
     decode_text(&std::fs::read(path)?)
+}
+
+/// Comments in PEM may be in any encoding, so what is no text stays as it is.
+pub fn read_pem_text(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(decode_text(&bytes).map_or(bytes, String::into_bytes))
 }
 
 /// Takes UTF-8, or UTF-16 with a byte order mark, as PowerShell writes it. Lines end in `\n`.

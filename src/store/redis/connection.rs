@@ -15,7 +15,7 @@ use thread_local::ThreadLocal;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use crate::config::StoreConfig;
+use crate::config::{StoreConfig, read_pem_text};
 
 /// Firewalls forget an idle connection without a word.
 const LONGEST_IDLE: Duration = Duration::from_mins(1);
@@ -145,10 +145,7 @@ fn client(config: &StoreConfig) -> anyhow::Result<Client> {
     if !config.redis_url.is_tls() {
         return Client::open(target).map_err(plainly);
     }
-    let read = |path: Option<&std::path::Path>| {
-        let read = |path| std::fs::read(path).with_context(|| format!("cannot read {path:?}"));
-        path.map(read).transpose()
-    };
+    let read = |path: Option<&std::path::Path>| path.map(read_pem_text).transpose();
     let tls = &config.tls;
     let pair = read(tls.cert.as_deref())?.zip(read(tls.key.as_deref())?);
     let certificates = TlsCertificates {

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::settings::{Settings, Signal};
+use crate::config::read_pem_text;
 use crate::net::{Client, describe, read_body};
 use crate::telemetry::Printable;
 
@@ -149,16 +150,15 @@ fn over_grpc<B: WithTonicConfig>(builder: B, settings: &Settings) -> anyhow::Res
     if !settings.is_encrypted {
         return Ok(builder);
     }
-    let read = |path: &Path| {
-        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-    };
     let files = &settings.tls;
     let mut tls = match files.ca.as_deref() {
-        Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(ca)?)),
+        Some(ca) => {
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem_text(ca)?))
+        }
         None => ClientTlsConfig::new().with_native_roots(),
     };
     if let Some((cert, key)) = files.cert.as_deref().zip(files.key.as_deref()) {
-        tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
+        tls = tls.identity(Identity::from_pem(read_pem_text(cert)?, read_pem_text(key)?));
     }
     Ok(builder.with_tls_config(tls))
 }

@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use super::*;
+use crate::files::utf16;
 
 #[tokio::test]
 async fn one_chain_runs_through_rotations_and_restarts() {
@@ -97,9 +98,14 @@ async fn a_chain_verifies_across_a_change_to_a_key_of_its_own() {
 
     let (folder, new) = (&gateway.folder, pair.public_key_pem());
     assert_eq!(folder.run(&["audit", "key", "--pem"]).await.stdout, new);
-    fs::write(folder.path().join("new.pem"), new).unwrap();
+    fs::write(folder.path().join("new.pem"), utf16(&new, u16::to_le_bytes)).unwrap();
+    fs::write(folder.path().join("saved.log"), utf16(&gateway.log(), u16::to_le_bytes)).unwrap();
     folder.run(&["audit", "verify"]).await.expect(1, &["not signed by any of the keys"]);
-    folder.run(&["audit", "verify", "--key", "new.pem", "--key", &old]).await.expect(0, &[]);
+    let keys = ["--key", "new.pem", "--key", &old];
+    folder
+        .run(&[&["audit", "verify", "--checkpoint", "saved.log"], &keys[..]].concat())
+        .await
+        .expect(0, &[]);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures_util::future::join_all;
 
 use super::*;
+use crate::files::utf16;
 
 /// Issues `token-1`, `token-2` and so on, under the type that an exchange may give.
 pub fn token_endpoint() -> Upstream {
@@ -113,9 +114,7 @@ async fn a_token_and_a_certificate_that_powershell_has_saved_are_read() {
     let entry = upstream.entry_with(json!({"auth": {"token_file": "token"}, "tls": {"ca": "ca"}}));
     let folder = Folder::configured(json!({"upstreams": {"up": entry}}));
     for (name, text) in [("token", "saved\n"), ("ca", &ca)] {
-        let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let bytes: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        std::fs::write(folder.path().join(name), bytes).unwrap();
+        std::fs::write(folder.path().join(name), utf16(text, u16::to_le_bytes)).unwrap();
     }
     assert_eq!(folder.serve().await.client(Modern).await.say("up__echo").await, "echo");
 }
