@@ -1,15 +1,16 @@
 //! `tollhouse check`.
 
 use clap::Args;
+use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::output::{self, say};
 use super::{ConfigFile, Failed, survey, token};
 use crate::admin;
 use crate::catalog::{Health, Snapshot};
-use crate::config::{self, Config, Options, Problem};
+use crate::config::{self, AuthConfig, Config, Options, Problem};
 use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::identity::{Caller, try_keys_of};
 use crate::mcp::{Era, Kind};
 use crate::net::Acceptor;
 use crate::store::Database;
@@ -24,7 +25,7 @@ const MANY_TOOLS: usize = 100;
 pub struct Check {
     #[command(flatten)]
     file: ConfigFile,
-    /// Also connect to the store, and list each upstream
+    /// Also connect to the store and the issuers, and list each upstream
     #[arg(long)]
     connect: bool,
     /// Accept variables, secret files and commands that are not there, as in CI
@@ -110,6 +111,7 @@ impl Check {
             {
                 report.store = Some(super::runtime()?.block_on(redis.fitness()));
             }
+            super::runtime()?.block_on(report.try_issuers(&loaded.config.auth));
             // The upstreams are worth a look whatever the state of the store.
             if report.store.as_ref().is_some_and(|store| !store.errors.is_empty()) {
                 loaded.config.store = None;
@@ -182,6 +184,20 @@ impl Check {
 }
 
 impl Report {
+    /// A failure is only a warning, since a gateway starts without its issuers.
+    async fn try_issuers(&mut self, auth: &AuthConfig) {
+        // An issuer of opaque tokens may have no keys at all.
+        let signers = auth.issuers.iter().filter(|it| it.introspection.is_none()).cloned();
+        let signers: Vec<_> = signers.chain(auth.provider()).collect();
+        let tried = join_all(signers.iter().map(try_keys_of)).await;
+        for (config, error) in
+            signers.iter().zip(tried).filter_map(|(it, tried)| Some((it, tried.err()?)))
+        {
+            let warning = format!("no token of {} can be verified: {error:#}", config.issuer.text);
+            self.warnings.push(Printable(warning).to_string());
+        }
+    }
+
     fn add_upstreams(&mut self, config: &Config, gateway: &Gateway) -> Result<(), Failed> {
         let snapshot = gateway.catalog.snapshot();
         self.upstreams =

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::file::Findings;
-use super::{Address, Config, HttpUrl, OneOrMany, Secret};
+use super::{Address, Config, HttpUrl, OneOrMany, Secret, is_loopback};
 
 /// The listener for health checks, metrics, the admin API and the console.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -54,6 +54,12 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
     }
     if admin.listen.is_some_and(|listen| listen.0 == config.listen.0 && listen.0.port() != 0) {
         findings.error(&["admin", "listen"], "that is the address of `listen`", "use another port");
+    }
+    let is_remote =
+        admin.public_url.as_ref().is_some_and(|url| !url.host_str().is_some_and(is_loopback));
+    if is_remote && config.auth.server.is_some() && config.public_url.is_none() {
+        let problem = "browsers would be sent to their own loopback to sign in";
+        findings.warn(&["admin", "public_url"], problem, "set the top-level public_url too");
     }
     let takes_tokens = config.auth.takes_tokens();
     for (key, groups) in [("groups", &admin.groups), ("auditors", &admin.auditors)] {

@@ -138,6 +138,16 @@ impl Config {
         let configured = self.audit.dir.as_deref().map(PathBuf::from);
         configured.map_or_else(|| Ok(self.state_dir()?.join("audit")), Ok)
     }
+
+    /// The same for a command, which says why there is no such folder.
+    pub fn audit_dir_to_read(&self) -> anyhow::Result<PathBuf> {
+        let dir = self.audit_dir()?;
+        anyhow::ensure!(
+            dir.exists() || self.audit.sink != Sink::Stdout,
+            "this gateway writes its audit log to standard output only; save that, and name the file"
+        );
+        Ok(dir)
+    }
 }
 
 pub(super) fn check(config: &Config, findings: &mut Findings) {

@@ -177,6 +177,13 @@ impl Key {
     }
 }
 
+/// Fetches an issuer's keys once, to see whether that works.
+pub async fn try_keys_of(config: &IssuerConfig) -> anyhow::Result<()> {
+    let keys = fetch(config, &Provider::new(config)?).await?;
+    anyhow::ensure!(!keys.is_empty(), "the JWKS has no key for signatures");
+    Ok(())
+}
+
 async fn fetch(config: &IssuerConfig, provider: &Provider) -> anyhow::Result<Arc<[Key]>> {
     let set: Map<String, Value> = match (&config.jwks_file, &config.jwks_url) {
         (Some(file), _) => {

@@ -25,6 +25,7 @@ pub use access_token::Access;
 pub use caller::{Caller, UserId};
 pub use certificate::ClientCertificate;
 pub use credential::{Credential, Denied};
+pub use jwks::try_keys_of;
 pub use person::{Person, Source};
 pub use provider::Provider;
 pub use resources::Resources;

@@ -80,7 +80,7 @@ impl Source {
         if !self.paths.is_empty() {
             return Ok(Reader::open(&self.paths)?);
         }
-        Ok(Reader::open(&[self.file.load(Options::default())?.config.audit_dir()?])?)
+        Ok(Reader::open(&[self.file.load(Options::default())?.config.audit_dir_to_read()?])?)
     }
 }
 

@@ -79,7 +79,7 @@ impl Replay {
     pub fn run(mut self) -> Result<(), Failed> {
         let court = self.options.open(self.paths.is_empty())?;
         if self.paths.is_empty() {
-            self.paths.push(court.config.audit_dir()?);
+            self.paths.push(court.config.audit_dir_to_read()?);
         }
         let reader = Reader::open(&self.paths)?;
         let (bar, mut report) = (progress_bar(&reader), Report::default());

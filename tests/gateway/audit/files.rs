@@ -121,6 +121,7 @@ async fn standard_output_holds_the_chain_and_nothing_else() {
             assert_eq!(read(&chains(&gateway)[0]), records);
         } else {
             assert!(!gateway.folder.path().join("audit").exists());
+            gateway.folder.run(&["audit", "search"]).await.expect(2, &["standard output only"]);
         }
     }
 }

@@ -39,6 +39,21 @@ async fn a_setting_that_weakens_auth_gets_a_warning() {
     let issuers =
         ["https://a.example.com", "https://b.example.com"].map(|url| json!({"issuer": url}));
     expect(json!({"auth": {"issuers": issuers}}), 0, "set group_prefix").await;
+    let admin = json!({"listen": "127.0.0.1:0", "public_url": "https://admin.example.com"});
+    let console = json!({"admin": admin, "auth": {"server": {}}});
+    expect(merged(two_users(), console), 0, "their own loopback").await;
+}
+
+#[tokio::test]
+async fn with_connect_an_issuer_that_is_misspelt_gets_a_warning() {
+    let provider = Provider::start().await;
+    let entry = provider.entry(json!({}));
+    let right = entry["issuer"].as_str().unwrap();
+    for (issuer, is_wrong) in [(right, false), (right.trim_end_matches('/'), true)] {
+        let config = json!({"upstreams": {}, "auth": {"issuers": [{"issuer": issuer}]}});
+        let checked = Folder::configured(config).run(&["check", "--connect"]).await;
+        assert_eq!(checked.expect(0, &[]).stderr.contains("the same to the letter"), is_wrong);
+    }
 }
 
 #[tokio::test]
