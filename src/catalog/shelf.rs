@@ -285,5 +285,5 @@ impl Entry {
 }
 
 fn hash_of(json: &Json) -> String {
-    hex::encode(KeyDigest::of(json.bytes()).0)
+    KeyDigest::of(json.bytes()).hex()
 }

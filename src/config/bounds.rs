@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Period, Size, memory};
+use super::{Period, Size};
 
 /// The memory that the defaults are meant for.
 const AMPLE_MEMORY: u64 = 4 << 30;
@@ -72,9 +72,9 @@ impl Bounds {
     }
 
     /// Shrinks the defaults that decide memory.
-    pub(super) fn fit_memory(&mut self, is_written: impl Fn(&str) -> bool) {
-        let too_little = || memory::cgroup_limit().filter(|limit| *limit < TOO_LITTLE_MEMORY);
-        self.memory = self.memory.or_else(|| too_little().map(Size));
+    pub(super) fn fit_memory(&mut self, cgroup: Option<usize>, is_written: impl Fn(&str) -> bool) {
+        let too_little = cgroup.filter(|limit| *limit < TOO_LITTLE_MEMORY);
+        self.memory = self.memory.or(too_little.map(Size));
         let given = self.clone();
         for (key, count) in [
             ("client_connections", &mut self.client_connections),
@@ -121,6 +121,22 @@ impl Default for Bounds {
             input_timeout: Period::minutes(10),
             parked_calls_per_user: count(64),
             resume_buffer: Size(64 << 20),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_cgroup_of_under_512_mib_shrinks_the_defaults() {
+        for (cgroup, requests) in
+            [(None, 10_000), (Some(512 << 20), 10_000), (Some(256 << 20), 625)]
+        {
+            let mut bounds = Bounds::default();
+            bounds.fit_memory(cgroup, |_| false);
+            assert_eq!(bounds.requests.get(), requests, "{cgroup:?}");
         }
     }
 }

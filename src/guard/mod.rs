@@ -18,7 +18,7 @@ use crate::config::KeyDigest;
 use crate::identity::Time;
 
 fn digest_of(text: &str) -> String {
-    hex::encode(KeyDigest::of(text.as_bytes()).0)
+    KeyDigest::of(text.as_bytes()).hex()
 }
 
 /// The lifetime of an entry that ends at this [`Time`]. Redis takes none of zero.

@@ -95,7 +95,9 @@ fn load_then(
         Ok(config) => config,
         Err(error) => return Err(with_causes(vec![error], doubts)),
     };
-    config.bounds.fit_memory(|key| root.get("bounds").is_some_and(|bounds| bounds.is_set(key)));
+    config.bounds.fit_memory(super::memory::cgroup_limit(), |key| {
+        root.get("bounds").is_some_and(|bounds| bounds.is_set(key))
+    });
     config.listen = options.listen.unwrap_or(config.listen);
     config.parts = Parts::of(&root);
     config.written = Written::of(&root);

@@ -8,6 +8,7 @@ use crate::guard::digest_of;
 use crate::identity::UserId;
 use crate::mcp::{Json, Object};
 use crate::policy::Rule;
+use crate::store::key_of;
 
 #[derive(Clone)]
 pub struct HeldCall {
@@ -45,7 +46,7 @@ impl HeldCall {
     }
 
     pub(super) fn user_prefix(&self) -> String {
-        format!("{}/", &digest_of(&self.user)[..32])
+        key_of(&self.user, "")
     }
 }
 

@@ -19,8 +19,9 @@ use tokio::sync::Mutex;
 pub use ledger::{Change, LEDGERS, Ledger, Listed, Sort};
 pub use pinned::{Ledgers, Pinned};
 
-use super::{GUARD_METRICS, digest_of};
+use super::GUARD_METRICS;
 use crate::audit::Audit;
+use crate::config::KeyDigest;
 use crate::store::{Database, Edit, StateDir};
 use crate::telemetry::Printable;
 
@@ -214,7 +215,7 @@ impl Pins {
     }
 
     fn witness(&self, upstream: &str) -> Option<PathBuf> {
-        Some(self.witnesses.as_ref()?.join(&digest_of(upstream)[..32]))
+        Some(self.witnesses.as_ref()?.join(KeyDigest::of(upstream.as_bytes()).half()))
     }
 
     async fn leave_witness(&self, upstream: &str) {

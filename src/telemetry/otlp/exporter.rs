@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::future::ready;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
