@@ -1,10 +1,14 @@
 //! `docs/bounds.md`. The harness fails any test whose gateway has held more than 256 MiB.
 
 mod backlog;
+mod catalog;
+mod clients;
 mod fixed;
 mod lifetimes;
 mod manual;
 mod memory;
+mod sessions;
+mod upstreams;
 
 use crate::harness::*;
 

@@ -30,6 +30,8 @@ pub struct ApiServer {
 #[derive(Default)]
 struct Cluster {
     services: Vec<Value>,
+    /// In place of [`PAGE`].
+    page: Option<usize>,
     /// An event's resource version is its place here, from 1.
     history: Vec<Value>,
     watches: Vec<(String, UnboundedSender<String>)>,
@@ -75,18 +77,19 @@ impl ApiServer {
     pub fn apply(&self, name: &str, more: Value) {
         let cluster = &mut *self.cluster.lock();
         let before = cluster.take(name);
-        let created = json!(format!("2026-01-01T00:00:{:02}Z", cluster.history.len()));
+        let (minute, second) = (cluster.history.len() / 60, cluster.history.len() % 60);
+        let created = json!(format!("2026-01-01T00:{minute:02}:{second:02}Z"));
         let created = before.as_ref().map_or(&created, |it| &it["metadata"]["creationTimestamp"]);
-        let (namespace, name) = name.split_once('.').unwrap();
-        let service = json!({
-            "apiVersion": "v1",
-            "kind": "Service",
-            "metadata": {"namespace": namespace, "name": name, "creationTimestamp": created},
-            "spec": {"selector": {"app": name}, "ports": [{"port": 8000}]},
-        });
-        let service = merged(service, more);
+        let service = merged(service(name, created), more);
         cluster.services.push(service.clone());
         cluster.announce(if before.is_some() { "MODIFIED" } else { "ADDED" }, service);
+    }
+
+    /// Creates many Services with no event, so before a gateway starts. Pages grow to fit them.
+    pub fn fill(&self, names: &[String]) {
+        let (cluster, created) = (&mut *self.cluster.lock(), json!("2026-01-01T00:00:00Z"));
+        cluster.services.extend(names.iter().map(|name| service(name, &created)));
+        cluster.page = Some(500);
     }
 
     pub fn delete(&self, name: &str) {
@@ -201,9 +204,20 @@ async fn answer(
 
     let all = cluster.services.iter().filter(|service| is_in(service, &namespace));
     let rest: Vec<_> = all.skip(number("continue")).collect();
-    let next = (rest.len() > PAGE).then(|| (number("continue") + PAGE).to_string());
+    let page = cluster.page.unwrap_or(PAGE);
+    let next = (rest.len() > page).then(|| (number("continue") + page).to_string());
     let metadata = json!({"resourceVersion": cluster.history.len().to_string(), "continue": next});
-    Json(json!({"metadata": metadata, "items": rest[..rest.len().min(PAGE)]})).into_response()
+    Json(json!({"metadata": metadata, "items": rest[..rest.len().min(page)]})).into_response()
+}
+
+fn service(name: &str, created: &Value) -> Value {
+    let (namespace, name) = name.split_once('.').unwrap();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"namespace": namespace, "name": name, "creationTimestamp": created},
+        "spec": {"selector": {"app": name}, "ports": [{"port": 8000}]},
+    })
 }
 
 fn is_in(service: &Value, namespace: &str) -> bool {

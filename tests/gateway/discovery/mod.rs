@@ -1,6 +1,7 @@
 //! Kubernetes Services as upstreams.
 
 pub mod api_server;
+mod bounds;
 mod commands;
 mod following;
 mod names;

@@ -1,6 +1,7 @@
 //! Pins, approvals, masks, marks and tool search.
 
 mod approvals;
+mod bounds;
 mod commands;
 mod consent;
 mod marks;

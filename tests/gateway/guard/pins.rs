@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use super::*;
 
-fn enforcing() -> Value {
+pub fn enforcing() -> Value {
     json!({"guard": {"pins": "enforce"}})
 }
 
@@ -15,7 +15,7 @@ async fn stop(gateway: &mut Gateway) {
     gateway.exited().await;
 }
 
-async fn changes(gateway: &Gateway) -> Value {
+pub async fn changes(gateway: &Gateway) -> Value {
     api(gateway, "dave", "/pins", None).await.body["changes"].take()
 }
 

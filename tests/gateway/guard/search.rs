@@ -17,7 +17,7 @@ fn offering() -> Upstream {
     upstream
 }
 
-async fn searching(upstream: &Upstream, config: Value) -> Gateway {
+pub async fn searching(upstream: &Upstream, config: Value) -> Gateway {
     start(
         upstream,
         merged(json!({"profiles": {"all": {"catalog": "search", "core": "up/reply"}}}), config),
@@ -25,16 +25,16 @@ async fn searching(upstream: &Upstream, config: Value) -> Gateway {
     .await
 }
 
-async fn searcher(gateway: &Gateway, name: &str, era: Era) -> Client {
+pub async fn searcher(gateway: &Gateway, name: &str, era: Era) -> Client {
     caller(gateway, name, era).at("/mcp/all").connect().await
 }
 
-async fn search(client: &Client, arguments: Value) -> Value {
+pub async fn search(client: &Client, arguments: Value) -> Value {
     let result = client.call("search_tools", arguments).await;
     serde_json::from_str::<Value>(said(&result)).unwrap()["tools"].take()
 }
 
-async fn names(client: &Client, query: &str) -> Vec<String> {
+pub async fn names(client: &Client, query: &str) -> Vec<String> {
     column(&search(client, json!({"query": query})).await, "name")
 }
 

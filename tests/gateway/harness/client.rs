@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::net::TcpStream;
 
 use super::*;
 
@@ -71,6 +74,16 @@ impl Client {
 
     pub fn via(&self, address: &str) -> Self {
         Self { address: address.into(), ..self.clone() }
+    }
+
+    /// Opens an HTTP/2 connection, for [`Request::start_on`].
+    pub async fn multiplex(&self) -> http2::SendRequest<String> {
+        let stream = TcpStream::connect(&self.address).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let (sender, driver) =
+            http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
+        tokio::spawn(driver);
+        sender
     }
 
     /// Shakes hands, if the era has a handshake.
@@ -234,6 +247,11 @@ impl Client {
             assert!(holds(&agreed["notifications"]["resourceSubscriptions"], uri), "{agreed}");
         }
         stream
+    }
+
+    /// Takes up a legacy stream after the event whose id is `place`.
+    pub fn resume(&self, place: &str) -> Exchange {
+        self.http("GET").header("last-event-id", place).start()
     }
 
     /// Makes a request, and answers its questions with `answer` in the era's own way.

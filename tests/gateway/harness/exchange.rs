@@ -12,11 +12,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::patiently;
 
 const BROKEN: &str = "the gateway broke the connection";
+
+type Pending = oneshot::Receiver<hyper::Result<Response<Incoming>>>;
 
 pub struct Request {
     address: String,
@@ -30,7 +33,7 @@ pub struct Exchange {
     pub id: Value,
     /// The id of the last event that has been read.
     pub last_event_id: Option<String>,
-    pending: oneshot::Receiver<hyper::Result<Response<Incoming>>>,
+    pending: Pending,
     response: Option<Response<Incoming>>,
     unparsed: Vec<u8>,
     lines: VecDeque<String>,
@@ -113,7 +116,25 @@ impl Request {
                     tokio::join!(driver, async { respond.send(sender.send_request(inner).await) });
             }
         });
-        Exchange {
+        Exchange::new(id, pending, connection)
+    }
+
+    /// The same, as one more stream of a connection from `Client::multiplex`.
+    pub fn start_on(self, connection: &http2::SendRequest<String>) -> Exchange {
+        let Self { id, inner, .. } = self.over_http2();
+        let (response, (respond, pending)) =
+            (connection.clone().send_request(inner), oneshot::channel());
+        Exchange::new(id, pending, tokio::spawn(async { drop(respond.send(response.await)) }))
+    }
+
+    pub async fn send(self) -> Reply {
+        self.start().finish().await
+    }
+}
+
+impl Exchange {
+    fn new(id: Value, pending: Pending, connection: JoinHandle<()>) -> Self {
+        Self {
             id,
             last_event_id: None,
             pending,
@@ -124,12 +145,6 @@ impl Request {
         }
     }
 
-    pub async fn send(self) -> Reply {
-        self.start().finish().await
-    }
-}
-
-impl Exchange {
     /// Waits for the status and the headers.
     pub async fn head(&mut self) -> &mut Response<Incoming> {
         patiently("response headers", self.try_head()).await.expect("no response")

@@ -19,16 +19,16 @@ async fn a_legacy_call_outlives_its_connection_and_is_resumed_where_it_broke() {
             drop(exchange);
 
             call.progress(2, "missed");
-            let mut foreign = resume(&gateway.client(Legacy).await, &place);
+            let mut foreign = gateway.client(Legacy).await.resume(&place);
             assert!(foreign.head().await.status().is_client_error());
-            let mut resumed = resume(&client, &place);
+            let mut resumed = client.resume(&place);
             assert_eq!(resumed.expect("notifications/progress").await["message"], "missed");
             assert!(!call.is_cancelled());
             call.reply(text("done"));
             assert_eq!(said(&resumed.finish().await.result()), "done");
 
             // A finished stream is kept too.
-            let again = resume(&client, &place).finish().await;
+            let again = client.resume(&place).finish().await;
             assert_eq!((said(&again.result()), again.earlier.len()), ("done", 1));
         },
     )
@@ -46,7 +46,7 @@ async fn a_get_stream_is_resumed_with_what_it_missed() {
     drop(stream);
 
     pairing.upstream.touch("file:///plans.txt");
-    let missed = resume(&client, &place).expect("notifications/resources/updated").await;
+    let missed = client.resume(&place).expect("notifications/resources/updated").await;
     assert_eq!(missed["uri"], "up+file:///plans.txt");
 }
 
@@ -66,8 +66,8 @@ async fn past_the_resume_buffer_the_oldest_finished_stream_goes() {
         exchange.finish().await;
     }
 
-    assert_eq!(said(&resume(&client, &places[3]).finish().await.result()).len(), 100_000);
-    assert!(resume(&client, &places[0]).head().await.status().is_client_error());
+    assert_eq!(said(&client.resume(&places[3]).finish().await.result()).len(), 100_000);
+    assert_eq!(client.resume(&places[0]).head().await.status(), 400);
 }
 
 #[tokio::test]
@@ -167,8 +167,4 @@ async fn an_empty_event_may_come_before_the_endpoint_of_an_old_server() {
     });
     let folder = Folder::configured(json!({"upstreams": {"up": upstream.entry()}}));
     folder.run(&["check", "--connect"]).await.expect(1, &["names an endpoint elsewhere"]);
-}
-
-fn resume(client: &Client, place: &str) -> Exchange {
-    client.http("GET").header("last-event-id", place).start()
 }

@@ -1,0 +1,87 @@
+//! Listings, the merged lists that are kept ready, and the mapping of URIs.
+
+use super::*;
+
+#[tokio::test]
+async fn when_a_list_grows_past_its_entries_or_bytes_the_last_one_stays() {
+    for (bounds, why) in [
+        (json!({"catalog_entries": 4}), "bounds.catalog_entries"),
+        (json!({"message_size": "64KiB"}), "4 times bounds.message_size"),
+    ] {
+        let pairing = Pairing::new(Modern, Modern, Http);
+        let upstream = &pairing.upstream;
+        upstream.script().page_size = 1;
+        upstream.script().tools = ["a", "b", "c", "echo"].map(|name| wordy(name, 60_000)).into();
+        let (gateway, client) = pairing.start_with(json!({"bounds": bounds})).await;
+
+        upstream.script().tools.push(wordy("fifth", 60_000));
+        upstream.announce("tools").await;
+        gateway.logged(why).await;
+        assert_eq!(client.tool_names().await, ["up__a", "up__b", "up__c", "up__echo"]);
+        still_serves(&client).await;
+    }
+}
+
+#[tokio::test]
+async fn lists_and_search_scopes_that_find_no_room_are_merged_again() {
+    // That leaves 16 KiB for lists and 4 KiB for scopes, which 40 of each pass three times over.
+    let bounds = json!({"memory": "1MiB", "requests": 100, "client_connections": 100});
+    let (pairing, names) = (Pairing::new(Modern, Modern, Http), numbered(40));
+    pairing.upstream.script().tools = names.iter().map(|name| wordy(name, 1024)).collect();
+    let profile = |name| {
+        let target = format!("up/{name}");
+        (name, json!({"catalog": "search", "tools": target, "core": target}))
+    };
+    let profiles: Value = names.iter().map(profile).collect();
+    let (gateway, _) = pairing.start_with(json!({"bounds": bounds, "profiles": profiles})).await;
+
+    for name in names.iter().chain(&names) {
+        let (client, own) =
+            (gateway.caller(Modern).at(&format!("/mcp/{name}")), format!("up__{name}"));
+        assert_eq!(client.tool_names().await, ["search_tools", "call_tool", &own]);
+        let found = client.call("search_tools", json!({"query": "up"})).await;
+        let found: Value = serde_json::from_str(said(&found)).unwrap();
+        assert_eq!(column(&found["tools"], "name"), [own]);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn past_16_lists_or_16_mib_in_files_the_others_still_arrive_whole() {
+    for (lists, size, files) in [(17, 100 << 10, 16), (8, 2 << 20, 7)] {
+        let (pairing, names) = (Pairing::new(Modern, Modern, Http), numbered(lists));
+        pairing.upstream.script().tools = vec![wordy("echo", size)];
+        let profiles: Value = names.iter().map(|name| (name, json!({"tools": "up/*"}))).collect();
+        let config = json!({"upstreams": {"up": pairing.upstream.entry()}, "profiles": profiles});
+        let gateway = Gateway::start(config).await;
+        gateway.logged("up is up").await;
+
+        for name in &names {
+            let tools = gateway.caller(Modern).at(&format!("/mcp/{name}")).list("tools").await;
+            assert!(tools == json!([wordy("up__echo", size)]), "the list of {name} differs");
+        }
+        let open = std::fs::read_dir(format!("/proc/{}/fd", gateway.pid())).unwrap();
+        let open = open.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
+        assert_eq!(open.filter(|to| to.to_string_lossy().starts_with("/memfd:")).count(), files);
+    }
+}
+
+#[tokio::test]
+async fn a_uri_is_mapped_down_to_the_fourth_level_of_meta_and_unchanged_below() {
+    let (_gateway, client) = Pairing::new(Modern, Modern, Http).start().await;
+    let nested = |levels, uri| (0..levels).fold(json!(uri), |inner, _| json!({"in": inner}));
+
+    for (levels, uri) in [(4, "up+file:///notes.txt"), (5, "file:///notes.txt")] {
+        let result = json!({"content": [], "_meta": nested(levels, "file:///notes.txt")});
+        let result = client.call("up__reply", json!({"result": result})).await;
+        assert_eq!(result["_meta"]["in"], nested(levels - 1, uri));
+    }
+}
+
+fn wordy(name: &str, length: usize) -> Value {
+    merged(tool(name), json!({"description": "x".repeat(length)}))
+}
+
+fn numbered(count: usize) -> Vec<String> {
+    (0..count).map(|n| format!("n{n}")).collect()
+}
