@@ -45,6 +45,22 @@ async fn lists_and_search_scopes_that_find_no_room_are_merged_again() {
     }
 }
 
+#[tokio::test]
+async fn many_large_lists_in_quick_succession_are_not_all_held() {
+    let (pairing, names) = (Pairing::new(Modern, Modern, Http), numbered(64));
+    pairing.upstream.script().tools.extend(names.iter().map(|name| wordy(name, 128 << 10)));
+    let profiles: Value = names.iter().map(|name| (name, json!({"tools": "up/*"}))).collect();
+    let config = json!({"bounds": {"memory": "256MiB"}, "profiles": profiles});
+    let (gateway, client) = pairing.start_with(config).await;
+
+    // Together they are 512 MiB.
+    for name in &names {
+        let client = gateway.caller(Modern).at(&format!("/mcp/{name}"));
+        assert_eq!(client.rpc("tools/list", json!({})).start().head().await.status(), 200);
+    }
+    still_serves(&client).await;
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn past_16_lists_or_16_mib_in_files_the_others_still_arrive_whole() {
