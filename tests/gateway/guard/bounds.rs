@@ -112,6 +112,29 @@ async fn a_pin_keeps_its_newest_16_approved_versions_waiting_changes_and_denials
 }
 
 #[tokio::test]
+async fn past_the_bytes_of_waiting_changes_one_is_reported_and_stored_once_there_is_room() {
+    const MOST: usize = 16 << 20;
+    let upstream = Upstream::start(Modern, Http);
+    upstream.script().page_size = 1;
+    let gateway = start(&upstream, enforcing()).await;
+    let large = |name| merged(tool(name), json!({"description": "x".repeat(MOST / 2)}));
+    upstream.script().tools.extend(["first", "second"].map(large));
+    upstream.announce("tools").await;
+    gateway.logged("tool up/second: not as pinned").await;
+    let approve = async |target| gateway.folder.run(&["pins", "approve", target]).await;
+    let call = async |tool| attempt(&user(&gateway, "alice"), tool, json!({})).await;
+
+    approve("up/second").await.expect(1, &[]);
+    approve("up/first").await.expect(0, &["approved tool up/first"]);
+    eventually("the approval", async || call("up__first").await == "ok").await;
+    assert_eq!(call("up__second").await, "not_pinned");
+
+    upstream.announce("tools").await;
+    counted(&gateway, r#"pin_changes_waiting{upstream="up"} 1"#).await;
+    approve("up/second").await.expect(0, &["approved tool up/second"]);
+}
+
+#[tokio::test]
 async fn of_the_changes_in_one_listing_100_get_an_event_each_and_the_rest_share_one() {
     let upstream = Upstream::start(Modern, Http);
     let gateway = start(&upstream, json!({})).await;
