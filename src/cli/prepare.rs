@@ -10,10 +10,11 @@ use tokio::time::sleep;
 use crate::config::Config;
 use crate::discovery::Discovery;
 use crate::edge::Listener;
+use crate::gateway::Meeting;
 use crate::identity::{Identity, Resources};
 use crate::net::Acceptor;
 use crate::store::Database;
-use crate::store::redis::{Fitness, Redis};
+use crate::store::redis::Fitness;
 use crate::store::switches::Switches;
 use crate::telemetry::Printable;
 
@@ -24,6 +25,7 @@ pub struct Prepared {
     pub address: SocketAddr,
     pub database: Database,
     pub discovery: Discovery,
+    pub meeting: Option<Meeting>,
     pub switches: Switches,
     pub identity: Arc<Identity>,
 }
@@ -37,10 +39,10 @@ pub async fn prepare(
     let database = Database::open(config)?;
     let discovery = Discovery::start(config).await?;
     let mut wait = Wait::default();
+    wait.to_join(&database).await;
+    let meeting = Meeting::begin(config, &database).await?;
+    // This comes last, so that no revocation is missed in one of the other waits.
     loop {
-        if let Some(redis) = database.redis() {
-            wait.to_join(redis).await;
-        }
         let listener = Listener::bind(config, tls.clone())?;
         let address = listener.address()?;
         let read = async {
@@ -52,12 +54,13 @@ pub async fn prepare(
             Ok((identity, switches)) => {
                 return Ok((
                     listener,
-                    Prepared { address, database, discovery, switches, identity },
+                    Prepared { address, database, discovery, meeting, switches, identity },
                 ));
             }
             Err(error) if database.redis().is_some_and(|redis| !redis.is_in_touch()) => {
                 drop(listener);
                 wait.after(&error).await;
+                wait.to_join(&database).await;
             }
             Err(error) => return Err(error),
         }
@@ -71,7 +74,8 @@ struct Wait {
 }
 
 impl Wait {
-    async fn to_join(&mut self, redis: &Redis) {
+    async fn to_join(&mut self, database: &Database) {
+        let Some(redis) = database.redis() else { return };
         while let Err(error) = redis.join().await {
             self.after(&error).await;
         }

@@ -35,10 +35,10 @@ pub struct Running {
 
 impl Running {
     pub async fn start(config: Arc<Config>, prepared: Prepared) -> anyhow::Result<Self> {
-        let Prepared { address, database, discovery, switches, identity } = prepared;
+        let Prepared { address, database, discovery, meeting, switches, identity } = prepared;
         let admission = discovery.admit(&config);
         let whole = Arc::new(admission.added_to(&config));
-        let gateway = Gateway::start(whole, database, switches, Role::Serve).await?;
+        let gateway = Gateway::start(whole, database, switches, Role::Serve(meeting)).await?;
         let edge = Edge::start(gateway, identity);
         let mut running = Self { edge, address, file: config, discovery, admission };
         // The store may know better who holds a prefix.

@@ -4,20 +4,30 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::audit::Audit;
-use crate::store::Database;
-use crate::upstream::Host;
+use crate::config::Config;
+use crate::store::{Cluster, Database, Keys, Sealer};
 
 const MEETING_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(250);
 const REGISTER_INTERVAL: Duration = Duration::from_mins(1);
 
-/// Keeps in touch with the other replicas from now on, and waits a moment for the first contact.
-pub(super) async fn meet_peers(host: &Host) {
-    if let Some(cluster) = &host.cluster {
-        host.spawn(cluster.peers.clone().run());
+/// A replica's contact with the others, which begins before there is a gateway to keep it up.
+pub struct Meeting {
+    pub(super) cluster: Cluster,
+    pub(super) running: AbortOnDropHandle<()>,
+}
+
+impl Meeting {
+    /// Waits a moment for the first contact. `None` on one node.
+    pub async fn begin(config: &Config, database: &Database) -> anyhow::Result<Option<Self>> {
+        let sealer = Arc::new(Sealer::new(&Keys::of(config)?));
+        let Some(cluster) = Cluster::on(database, &sealer) else { return Ok(None) };
+        let running = AbortOnDropHandle::new(tokio::spawn(cluster.peers.clone().run()));
         tokio::time::timeout(MEETING_PATIENCE, cluster.peers.era_after(None)).await.ok();
+        Ok(Some(Self { cluster, running }))
     }
 }
 

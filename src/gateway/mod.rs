@@ -35,11 +35,13 @@ mod waiting;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::{HeaderMap, HeaderName};
 use parking_lot::Mutex;
 
 pub use in_flight::Underway;
 pub use listening::{Interest, Listening};
+pub use membership::Meeting;
 pub use outcome::{Outcome, Stop};
 pub use trace::Trace;
 
@@ -51,7 +53,7 @@ use crate::guard::pins::Pins;
 use crate::limits::Limits;
 use crate::mcp::{Capabilities, Features, Json};
 use crate::store::switches::Switches;
-use crate::store::{Cluster, Database, Keys, Sealer, StateDir};
+use crate::store::{Database, Keys, Sealer, StateDir};
 use crate::upstream::{Asserter, Host, Pool, Upstream};
 
 /// The gateway under one configuration. A reload makes another, which shares the first half.
@@ -80,9 +82,8 @@ pub struct Gateway {
     passed: Vec<HeaderName>,
 }
 
-#[derive(Clone, Copy)]
 pub enum Role {
-    Serve,
+    Serve(Option<Meeting>),
     /// A command looks at the upstreams, and serves nobody.
     Survey,
 }
@@ -119,23 +120,21 @@ impl Gateway {
         let state = StateDir::open(config.state_dir()?)?;
         let keys = Keys::load(&config.secret, &state)?;
         let sealer = Arc::new(Sealer::new(&keys));
-        let cluster = Cluster::on(&database, &sealer).filter(|_| matches!(role, Role::Serve));
+        let (serves, meeting) = match role {
+            Role::Serve(meeting) => (true, meeting),
+            Role::Survey => (false, None),
+        };
         let pool = Pool::new(Host::new(
             config.bounds.clone(),
             state.clone(),
             Asserter::new(&config, &keys)?,
-            cluster,
+            meeting.as_ref().map(|meeting| meeting.cluster.clone()),
         ));
-        membership::meet_peers(&pool.host).await;
-        let audit = match role {
-            Role::Serve => Audit::open(&config, &keys)?,
-            Role::Survey => Audit::off(),
-        };
-        let pins = Pins::new(
-            database.clone(),
-            audit.clone(),
-            matches!(role, Role::Serve).then_some(&state),
-        );
+        if let Some(meeting) = meeting {
+            pool.host.spawn(meeting.running.map(drop));
+        }
+        let audit = if serves { Audit::open(&config, &keys)? } else { Audit::off() };
+        let pins = Pins::new(database.clone(), audit.clone(), serves.then_some(&state));
         let webhook = webhook_of(&config)?;
         let catalog = Catalog::start(&config, &pool, &pins, &switches, None)?;
         let (limits, bookkeeping) = Limits::new(&config, &database);
@@ -161,7 +160,7 @@ impl Gateway {
         gateway.current.set(&gateway);
         gateway.parking.serve_peers(&gateway.host);
         gateway.host.spawn(gateway.database.clone().follow());
-        if let Role::Serve = role {
+        if serves {
             gateway.host.spawn(bookkeeping);
             gateway.host.spawn(pins::follow(gateway.current.clone()));
             gateway.host.spawn(membership::keep(gateway.database.clone(), gateway.audit.clone()));

@@ -65,6 +65,23 @@ async fn a_replica_that_loses_the_store_at_any_point_of_its_start_goes_on_waitin
 }
 
 #[tokio::test]
+async fn a_replica_that_loses_the_store_while_it_looks_for_its_peers_does_not_serve() {
+    let mut valkey = Valkey::start().await;
+    valkey.command::<()>(&["ACL", "SETUSER", "default", "-subscribe"]).await;
+    let folder = Folder::configured(plain(valkey.config()));
+    let log = folder.path().join("log");
+    let mut command = folder.command(&["serve", "--listen", "127.0.0.1:0"]);
+    let _child = command.stderr(fs::File::create(&log).unwrap()).spawn().unwrap();
+    let refusals = async || valkey.command::<Vec<redis::Value>>(&["ACL", "LOG"]).await;
+    eventually("it to look for peers", async || !refusals().await.is_empty()).await;
+
+    valkey.stop().await;
+    let logged = |text| fs::read_to_string(&log).unwrap().contains(text);
+    until("it to wait", || logged("waiting for the store")).await;
+    assert!(!logged("listening on"));
+}
+
+#[tokio::test]
 async fn a_secret_is_rotated_in_steps_and_a_replica_that_missed_them_goes_unready() {
     let pair = Pair::start(Modern, json!({})).await;
     let with = async |secret| {
