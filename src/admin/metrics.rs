@@ -66,6 +66,15 @@ impl Scrape {
         self.gauge("resume_buffer_bytes", "Finished legacy streams that are kept.", &[], bytes);
         self.limit("resume_buffer_limit_bytes", "resume_buffer", bytes, bounds.resume_buffer.0);
 
+        for (kind, bytes) in ["call", "get"].into_iter().zip(shared.sessions.running_bytes()) {
+            let help = "What running legacy streams keep for a reconnect.";
+            self.gauge("running_streams_bytes", help, &[("kind", kind)], bytes);
+        }
+
+        let (bytes, most) = (edge.gateway.host.unread_bytes(), edge.gateway.host.share());
+        self.gauge("unread_bytes", "Notices and questions that wait for clients.", &[], bytes);
+        self.gauge("unread_limit_bytes", "The room for them.", &[], most);
+
         let (held, most) = (Gateway::most_subscriptions(), bounds.subscriptions.get());
         let help = "Subscriptions of the session or stream that has the most.";
         self.gauge("subscriptions_per_listener_max", help, &[], held);

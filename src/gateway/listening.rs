@@ -104,8 +104,12 @@ impl Gateway {
         let (catalog, viewer) = (self.catalog.clone(), client.viewer.clone());
         let askable = client.askable_by(&upstream);
         let deliver = self.marking_delivery(client, &subject, events.clone());
+        let events = events.clone();
         link.watch(topic, &party.caller.id, move |notice| {
             let notice = subject.expose_update(&catalog.view(&viewer), askable, notice);
+            let notice = notice.and_then(|it| {
+                Some(Notification { params: upstream.host.keep_for(&events, it.params)?, ..it })
+            });
             if let Some(event) =
                 notice.and_then(|it| screen_update(&catalog.masks, &subject.entry, it))
             {

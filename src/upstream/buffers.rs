@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::Bytes;
 
 use super::flight::EVENT_OVERHEAD;
-use super::{Failure, Host, Upstream};
+use super::{Events, Failure, Host, Upstream};
 use crate::mcp::{Json, Object};
+use crate::telemetry::METRICS;
 
 /// Messages up to this size are bounded by their number alone.
 pub const SMALL: usize = 16 << 10;
@@ -76,20 +77,28 @@ impl<'a> Arrival<'a> {
 impl Host {
     /// The same params of a notice or a question, which now count for as long as any part of them
     /// is in memory. `None` if there is no room. What is small, and next in line, does not count.
-    pub(super) fn keep_for_a_client(&self, params: Object, is_behind: bool) -> Option<Object> {
-        let size = params.size();
-        if size <= SMALL && !is_behind {
+    ///
+    /// A client may be behind by as much as is still free. Those who stall then hold equal parts,
+    /// and leave one more to those who read.
+    pub fn keep_for(&self, client: &Events, params: Object) -> Option<Object> {
+        let (size, behind) = (params.size(), client.unread_bytes());
+        if size <= SMALL && behind <= SMALL {
             return Some(params);
         }
-        if self.unread.get() + size > self.share() {
+        if self.unread_bytes() + behind + size > self.share() {
+            METRICS.overloaded("bounds.buffered_bytes");
             return None;
         }
         let text = Json::from(params).bytes().clone();
         Json::parse(tied_to(text, self.unread.charge(size + EVENT_OVERHEAD))).ok()?.as_object()
     }
 
-    /// No less than the largest message, which must fit an idle gateway.
-    fn share(&self) -> usize {
+    pub fn unread_bytes(&self) -> usize {
+        self.unread.get()
+    }
+
+    /// The size of a budget: no less than the largest message, which must fit an idle gateway.
+    pub fn share(&self) -> usize {
         self.bounds.buffered_bytes.0.max(self.bounds.message_size.0)
     }
 }

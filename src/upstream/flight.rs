@@ -128,7 +128,7 @@ impl Events {
         self.offer(Event::Notice(notice));
         loop {
             let room = self.0.room.notified();
-            if !self.is_behind() {
+            if self.unread_bytes() <= WAIT_ABOVE {
                 return;
             }
             room.await;
@@ -173,8 +173,8 @@ impl Events {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(super) fn is_behind(&self) -> bool {
-        self.0.state.lock().bytes > WAIT_ABOVE
+    pub(super) fn unread_bytes(&self) -> usize {
+        self.0.state.lock().bytes
     }
 
     pub(super) fn asked_within(&self, span: Duration) -> bool {

@@ -102,7 +102,7 @@ impl Edge {
         if let Some(Step::Done(ending)) = first {
             return ending.respond(accepts);
         }
-        let stream = session.open_stream(&self.shared.sessions.replay_budget);
+        let stream = session.open_stream(&self.shared.sessions.call_budget);
         let response = response::event_stream(stream.read(None, session.clone()));
         tokio::spawn(async move {
             let (mut exchange, mut first) = (exchange.in_background(), first);

@@ -14,7 +14,7 @@ use crate::upstream::{ByteCount, Charge, SMALL};
 
 /// The writer waits while its reader is this many bytes behind.
 const AHEAD: usize = SMALL;
-/// What is kept for a reconnect, beside the newest event.
+/// What is kept for a reconnect, beside the newest event, as far as the [`Budget`] goes.
 const KEPT_OF_A_CALL: usize = 1 << 20;
 const KEPT_OF_A_STANDING_STREAM: usize = 64 << 10;
 
@@ -25,7 +25,7 @@ pub struct Stream {
     log: watch::Sender<Log>,
 }
 
-/// What all running streams may keep. Past it, one that goes on keeps next to nothing.
+/// What all running streams of one kind may keep. Past it, one that goes on keeps next to nothing.
 #[derive(Clone)]
 pub struct Budget {
     kept: ByteCount,
@@ -61,6 +61,10 @@ impl Budget {
     pub fn new(most: usize) -> Self {
         Self { kept: ByteCount::default(), most }
     }
+
+    pub fn kept(&self) -> usize {
+        self.kept.get()
+    }
 }
 
 impl Place {
@@ -94,13 +98,16 @@ impl Stream {
     }
 
     /// Waits for a reader who is behind. `source` is what the message was made from, and counts
-    /// for it meanwhile.
-    pub async fn write(&self, message: Bytes, source: impl Sized) {
+    /// for it meanwhile. Says whether a client has it, or can still get it.
+    pub async fn write(&self, message: Bytes, source: impl Sized) -> bool {
+        let number = self.log.borrow().end();
         self.append(&message);
         drop(message);
         let has_room = |log: &Log| !log.has_reader || log.unread_bytes < AHEAD;
         self.log.subscribe().wait_for(has_room).await.ok();
         drop(source);
+        let log = self.log.borrow();
+        number < log.next || number >= log.first
     }
 
     pub async fn reply(&self, message: Pieces) {

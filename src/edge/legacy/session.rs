@@ -117,10 +117,13 @@ impl Session {
 
     pub async fn say(self: &Arc<Self>, stream: &Arc<Stream>, event: Event) {
         match event {
-            Event::Notice(notice) => stream.write(notice.encode(), notice).await,
+            Event::Notice(notice) => _ = stream.write(notice.encode(), notice).await,
             Event::Ask(question) => {
-                let Some(request) = self.ask(stream, question) else { return };
-                stream.write(request.encode(), request).await;
+                let Some((id, request)) = self.ask(stream, question) else { return };
+                if !stream.write(request.encode(), request).await {
+                    // Its upstream is told at once that no answer will come.
+                    self.state().questions.remove(&id);
+                }
             }
         }
     }
@@ -137,7 +140,7 @@ impl Session {
     }
 
     /// The question outlives the stream that carries it, since its answer comes in a POST of its own.
-    fn ask(self: &Arc<Self>, stream: &Arc<Stream>, question: Question) -> Option<Request> {
+    fn ask(self: &Arc<Self>, stream: &Arc<Stream>, question: Question) -> Option<(u64, Request)> {
         let Question { method, mut params, mut answer } = question;
         if let Err(error) = compat::fit_question(&method, &mut params, self.revision) {
             answer.send(Err(error)).ok();
@@ -157,7 +160,7 @@ impl Session {
                 () = answer.closed() => session.withdraw(id, stream).await,
             }
         });
-        Some(Request { id: id.into(), method, params })
+        Some((id, Request { id: id.into(), method, params }))
     }
 
     async fn withdraw(&self, id: u64, asked_on: Arc<Stream>) {

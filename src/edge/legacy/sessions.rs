@@ -38,7 +38,9 @@ pub struct Sessions {
     sealer: Arc<Sealer>,
     pub(super) cluster: Option<Cluster>,
     pub(super) limit: usize,
-    pub(super) replay_budget: Budget,
+    pub(super) call_budget: Budget,
+    /// Apart, since GET streams fill theirs in ordinary use.
+    pub(super) standing_budget: Budget,
     /// The streams of calls here that their clients read through another replica.
     pub for_peers: TaskTracker,
     live: DashMap<SessionId, Arc<Session>, foldhash::fast::RandomState>,
@@ -60,7 +62,8 @@ impl Sessions {
             cluster: gateway.host.cluster.clone(),
             for_peers: TaskTracker::new(),
             limit: bounds.sessions.get(),
-            replay_budget: Budget::new(bounds.resume_buffer.0),
+            call_budget: Budget::new(bounds.resume_buffer.0),
+            standing_budget: Budget::new(bounds.resume_buffer.0),
             live: DashMap::default(),
             ended: ended.eviction_policy(EvictionPolicy::lru()).build(),
             finished_streams: finished_streams.eviction_policy(EvictionPolicy::lru()).build(),
@@ -167,6 +170,11 @@ impl Sessions {
     pub fn resumable_bytes(&self) -> usize {
         self.finished_streams.run_pending_tasks();
         self.finished_streams.weighted_size() as usize
+    }
+
+    /// What the streams of calls, and the GET streams, keep while they run.
+    pub fn running_bytes(&self) -> [usize; 2] {
+        [&self.call_budget, &self.standing_budget].map(Budget::kept)
     }
 
     pub fn end_user(&self, user: &str) {

@@ -115,7 +115,7 @@ impl Edge {
     }
 
     fn start_standing(&self, session: &Arc<Session>, client: &Client) -> Arc<Standing> {
-        let (events, budget) = (Events::default(), &self.shared.sessions.replay_budget);
+        let (events, budget) = (Events::default(), &self.shared.sessions.standing_budget);
         let stream = Stream::standing(session.revision >= Revision::V2025_11_25, budget);
         let party = Some(client.viewer.party.clone());
         let audience =

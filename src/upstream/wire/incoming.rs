@@ -11,7 +11,7 @@ use crate::mcp::{
     Era, Features, Json, Message, Method, Notification, Object, Reply, Request, RpcError, code,
     compat, meta,
 };
-use crate::telemetry::{METRICS, Printable};
+use crate::telemetry::Printable;
 use crate::upstream::inbox::{Cause, Inbox};
 use crate::upstream::{Audience, Event, Events, Failure, Owner};
 
@@ -82,8 +82,8 @@ impl Wire {
                 None
             }
             Method::ResourceUpdated | Method::TaskUpdated => {
-                self.link.topics.deliver(&self.keep(notice, false)?);
-                return None;
+                self.link.topics.deliver(&notice);
+                None
             }
             Method::Cancelled => {
                 self.withdraw(notice.params.get("requestId")?);
@@ -117,16 +117,8 @@ impl Wire {
             _ => origin.cloned().or_else(|| self.sole_audience(Inbox::cause_of_notice)),
         };
         let events = audience?.events;
-        let notice = self.keep(notice, events.is_behind())?;
-        Some((events, notice))
-    }
-
-    fn keep(&self, notice: Notification, is_behind: bool) -> Option<Notification> {
-        let params = self.link.upstream.host.keep_for_a_client(notice.params, is_behind);
-        if params.is_none() {
-            METRICS.overloaded("bounds.buffered_bytes");
-        }
-        Some(Notification { params: params?, ..notice })
+        let params = self.link.upstream.host.keep_for(&events, notice.params)?;
+        Some((events, Notification { params, ..notice }))
     }
 
     /// A legacy server takes back its question; a modern one ends a subscription in this way.
@@ -139,7 +131,8 @@ impl Wire {
     }
 
     fn relay(self: &Arc<Self>, question: Request, origin: Option<&Audience>) {
-        let Request { id, method, mut params } = question;
+        // What is kept until the answer must not hold on to the whole message.
+        let (id, Request { method, mut params, .. }) = (question.id.detached(), question);
         let answer = |reply: Reply| self.tell(Message::encode_response(Some(&id), &reply));
         if method == Method::Ping {
             return answer(Ok(Object::default()));
@@ -154,7 +147,7 @@ impl Wire {
         let mut task = None;
         params.edit("_meta", |keys| {
             keys.remove(meta::PROGRESS_TOKEN);
-            task = keys.remove(meta::RELATED_TASK);
+            task = keys.remove(meta::RELATED_TASK).as_ref().map(Json::detached);
         });
 
         let mut questions = self.questions.lock();
@@ -162,10 +155,13 @@ impl Wire {
         if questions.contains_key(&id) {
             return;
         }
+        let refuse = |why| answer(Err(RpcError::new(code::REFUSED, why)));
+        if questions.len() >= MAX_OPEN_QUESTIONS {
+            return refuse("Too many requests await an answer");
+        }
         let host = &self.link.upstream.host;
-        let params = host.keep_for_a_client(params, audience.events.is_behind());
-        let Some(params) = params.filter(|_| questions.len() < MAX_OPEN_QUESTIONS) else {
-            return answer(Err(RpcError::new(code::REFUSED, "Too many requests await an answer")));
+        let Some(params) = host.keep_for(&audience.events, params) else {
+            return refuse("The gateway has no room for this request (bounds.buffered_bytes)");
         };
         let (wire, key) = (self.clone(), id.clone());
         let patience = host.bounds.input_timeout.0 + GRACE;

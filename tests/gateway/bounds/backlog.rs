@@ -32,7 +32,7 @@ async fn notices_and_questions_that_wait_for_clients_are_kept_only_while_there_i
     let upstream = Upstream::start(Legacy, Stdio);
     let gateway = tight(json!({"up": upstream.entry_with(json!({"era": "legacy"}))})).await;
     let client = gateway.caller(Modern);
-    for (size, sent, kept) in [(8 << 10, 400, 100..130), (LARGE, 3, 1..2)] {
+    for (size, sent, kept) in [(8 << 10, 400, 50..70), (LARGE, 3, 1..2)] {
         let params = json!({"name": "up__manual", "_meta": {"progressToken": "token"}});
         let (first, call) =
             (client.rpc("tools/call", params.clone()).start(), upstream.next_call().await);
@@ -51,6 +51,61 @@ async fn notices_and_questions_that_wait_for_clients_are_kept_only_while_there_i
         assert!(kept.contains(&reply.earlier.len()), "{} of {sent}", reply.earlier.len());
     }
     assert!(gauge(&gateway, "overload_refusals_total").await > 0);
+}
+
+#[tokio::test]
+async fn clients_who_are_behind_leave_room_for_one_who_reads() {
+    let upstream = Upstream::start(Legacy, Stdio);
+    let entry = upstream.entry_with(json!({"era": "legacy", "isolation": "session"}));
+    let gateway = tight(json!({"up": entry})).await;
+    let mut stalled = Vec::new();
+    for _ in 0..3 {
+        let (exchange, call) =
+            (gateway.client(Legacy).await.begin("up__manual"), upstream.next_call().await);
+        // More than a socket takes. The ping is answered once the gateway has read it all.
+        (0..1200).for_each(|step| call.progress(step, &"x".repeat(8 << 10)));
+        call.ask(json!({"method": "ping"})).await;
+        stalled.push((exchange, call));
+    }
+    assert!(gauge(&gateway, "unread_bytes").await > 512 << 10);
+
+    let (mut reading, call) =
+        (gateway.client(Legacy).await.begin("up__manual"), upstream.next_call().await);
+    call.progress(1, &"x".repeat(20 << 10));
+    reading.expect("notifications/progress").await;
+}
+
+#[tokio::test]
+async fn updates_for_a_listener_who_is_behind_count_too() {
+    let upstream = Upstream::start(Legacy, Stdio);
+    let gateway = tight(json!({"up": upstream.entry_with(json!({"era": "legacy"}))})).await;
+    let stream = gateway.caller(Modern).listen(&["up+db://rows/1"]).await;
+    until("the subscription", || upstream.subscribers("db://rows/1") == 1).await;
+    let update = json!({"uri": "db://rows/1", "title": "x".repeat(8 << 10)});
+    let peer = upstream.last("resources/subscribe").peer.unwrap();
+    (0..1200).for_each(|_| peer.notify("notifications/resources/updated", update.clone()));
+
+    eventually("some to be dropped", async || gauge(&gateway, "overload_refusals_total").await > 0)
+        .await;
+    drop(stream);
+    eventually("the room to be free", async || gauge(&gateway, "unread_bytes").await == 0).await;
+}
+
+#[tokio::test]
+async fn a_question_that_cannot_be_kept_for_an_absent_client_fails_at_once() {
+    let upstream = Upstream::start(Legacy, Http);
+    let config =
+        json!({"upstreams": {"up": upstream.entry()}, "bounds": {"resume_buffer": "64KiB"}});
+    let gateway = watched(config).await;
+    let (mut exchange, call) =
+        (gateway.client(Legacy).await.begin("up__manual"), upstream.next_call().await);
+    call.progress(1, "started");
+    exchange.expect("notifications/progress").await;
+    drop(exchange);
+    eventually("the stream to close", async || gauge(&gateway, "streams").await == 0).await;
+
+    let refused = call.ask(form(&"x".repeat(LARGE))).await;
+    assert_mentions(&refused["error"].to_string(), &["no longer there"]);
 }
 
 #[tokio::test]

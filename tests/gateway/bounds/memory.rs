@@ -102,6 +102,19 @@ async fn large_streams_that_were_left_are_kept_only_as_far_as_the_resume_buffer_
 }
 
 #[tokio::test]
+async fn large_questions_are_not_held_while_their_answers_are_awaited() {
+    let pairing = Pairing::new(Legacy, Legacy, Http);
+    let (_gateway, client) = pairing.start_with(json!({"bounds": {"memory": "256MiB"}})).await;
+    let (mut exchange, call) = (client.begin("up__manual"), pairing.upstream.next_call().await);
+    let (question, mut open) = (form(&"x".repeat(7 << 20)), Vec::new());
+    for _ in 0..2 * MANY {
+        open.push(call.ask(question.clone()));
+        assert!(patiently("a question", exchange.try_text()).await.unwrap().is_some());
+    }
+    still_serves(&client).await;
+}
+
+#[tokio::test]
 async fn large_json_that_is_all_depth_or_all_members_gets_400() {
     let (gateway, client, _upstream) = capped(Modern, Http, json!({})).await;
     let members = |member: &str| member.repeat(LARGE / member.len());

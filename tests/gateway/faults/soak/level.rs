@@ -5,12 +5,14 @@ use std::{fmt, fs};
 use super::*;
 
 /// The gauges that are zero in a gateway without clients.
-const GAUGES: [&str; 10] = [
+const GAUGES: [&str; 12] = [
     "client_connections",
     "requests_in_flight",
     "streams",
     "listen_streams",
     "buffered_bytes",
+    "unread_bytes",
+    "running_streams_bytes",
     "sessions",
     "parked_calls",
     "upstream_calls_in_flight",
