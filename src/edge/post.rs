@@ -165,7 +165,7 @@ pub fn take_meta(message: &mut Message) -> Result<Object, Answer> {
     let Message::Request(request) = message else { return Ok(Object::default()) };
     let Some(keys) = request.params.remove("_meta") else { return Ok(Object::default()) };
     let error = match keys.as_object() {
-        None => RpcError::invalid_params("_meta is an object"),
+        None => RpcError::invalid_params("_meta is an object, of at most 4096 members"),
         Some(keys) => match keys.ambiguous_key(meta::REQUEST_KEYS) {
             Some(key) => RpcError::ambiguous(&key),
             None => return Ok(keys),

@@ -332,4 +332,18 @@ mod tests {
         counters.sweep(after(200_000), Duration::ZERO);
         assert_eq!(room(), 0);
     }
+
+    #[test]
+    fn a_full_shard_takes_no_new_counter_until_one_is_idle() {
+        let (counters, limit) = (Counters::default(), limit("rate: 1/min"));
+        let mut in_one_shard =
+            (0..).map(|user| claim(&limit, user)).filter(|it| it[0].key.place(SHARDS) == 0);
+        for claims in in_one_shard.by_ref().take(COUNTERS_IN_A_SHARD) {
+            assert_eq!(wait(&counters, &claims, after(0)), 0);
+        }
+        let another = in_one_shard.next().unwrap();
+        assert_eq!(wait(&counters, &another, after(0)), GUESSED_WAIT.as_millis());
+        counters.sweep(after(61_000), Duration::ZERO);
+        assert_eq!(wait(&counters, &another, after(61_000)), 0);
+    }
 }

@@ -23,8 +23,12 @@ pub struct Tickets {
 
 impl Tickets {
     pub(super) fn new(lifetime: Duration, database: &Database) -> Self {
+        Self::sharing(lifetime, database.is_shared().then(|| database.clone()))
+    }
+
+    fn sharing(lifetime: Duration, shared: Option<Database>) -> Self {
         let own = Cache::builder().max_capacity(MOST_TICKETS).time_to_live(lifetime).build();
-        Self { own, lifetime, shared: database.is_shared().then(|| database.clone()) }
+        Self { own, lifetime, shared }
     }
 
     pub fn of(state: &str) -> Ticket {
@@ -60,5 +64,23 @@ impl Tickets {
             }
             None => self.own.remove(&ticket).is_some(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn past_the_most_tickets_some_are_no_longer_good() {
+        let tickets = Tickets::sharing(Duration::from_hours(1), None);
+        let all = || (0..MOST_TICKETS + 100).map(|number| Tickets::of(&number.to_string()));
+        all().for_each(|ticket| tickets.issue(ticket));
+        tickets.own.run_pending_tasks();
+        let mut good = 0;
+        for ticket in all() {
+            good += u64::from(tickets.redeem(ticket).await);
+        }
+        assert_eq!(good, MOST_TICKETS);
     }
 }

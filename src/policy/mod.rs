@@ -286,4 +286,31 @@ mod tests {
         bob.claims.insert("team".into(), "red".into());
         assert!(policy.kind_of(&alice) != policy.kind_of(&bob));
     }
+
+    #[test]
+    fn past_the_caches_each_caller_is_still_judged_by_their_own_rules() {
+        let others = (0..200).map(|n| format!("{{name: r{n}, effect: deny, when: args.n == {n}}}"));
+        let own = "{name: own, effect: deny, when: user.id == 'user0'}".to_owned();
+        let (policy, labels) = (policy([own].into_iter().chain(others)), Labels::new());
+        let rule_for = |number: u64| {
+            let (caller, name) = (caller(&format!("user{number}"), &[]), "up/tool");
+            let target = Target {
+                kind: Kind::Tool,
+                name,
+                labels: &labels,
+                annotations: None,
+                is_listed: true,
+            };
+            policy
+                .judge(policy.kind_of(&caller), &Facts::about(&caller, target))
+                .verdict
+                .rule_name()
+        };
+        let callers = CACHED_KINDS / 200;
+        let denied =
+            (0..callers).chain([0]).filter(|number| rule_for(*number).as_deref() == Some("own"));
+        assert_eq!(denied.collect::<Vec<_>>(), [0, 0]);
+        policy.kinds.run_pending_tasks();
+        assert!(policy.kinds.entry_count() < callers && (policy.plans.len() as u64) < callers);
+    }
 }

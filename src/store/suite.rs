@@ -5,6 +5,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use super::redis::Redis;
@@ -86,6 +88,20 @@ on_both!(
     trimming_drops_what_would_expire_first,
     a_write_by_another_process_is_announced,
 );
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writer_who_loses_every_race_gives_up() {
+    let (Store { one, other, _folder, .. }, mut races) = (Store::sqlite().await, 0);
+    let overtaken = |_| {
+        races += 1;
+        block_in_place(|| Handle::current().block_on(other.put(&NUMBERS, "n", &races, None)))
+            .unwrap();
+        (Edit::Put(0, None), ())
+    };
+    let error = one.update(&NUMBERS, "n", overtaken).await.unwrap_err();
+    assert!(error.to_string().contains("too many are changing"), "{error}");
+    assert_eq!(one.get(&NUMBERS, "n").await.unwrap(), Some(256));
+}
 
 async fn any_text_comes_back_as_it_was_stored(Store { one, other, .. }: &Store) {
     for text in ["", "*", "a b", "%_", "[x]", "é\u{10ffff}", "nul\0", "line\r\nQUIT\r\n", "';--"] {

@@ -149,4 +149,14 @@ mod tests {
         assert!(!tokens.discard(Key::default(), &second).await);
         assert_eq!(get(&tokens, Some("third")).await.unwrap(), "second");
     }
+
+    #[tokio::test]
+    async fn past_the_capacity_the_oldest_token_is_fetched_again() {
+        let tokens = Tokens::default();
+        get(&tokens, Some("first")).await.unwrap();
+        (0..CAPACITY).for_each(|other| tokens.0.insert(key(&other.to_string()), Arc::default()));
+        tokens.0.run_pending_tasks();
+        assert_eq!(tokens.0.entry_count(), CAPACITY);
+        assert_eq!(get(&tokens, Some("second")).await.unwrap(), "second");
+    }
 }

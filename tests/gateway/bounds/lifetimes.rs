@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 use crate::credentials::tokens::grant;
@@ -134,6 +134,22 @@ async fn an_upstreams_token_is_used_for_a_day_at_most() {
     assert_eq!(fetches().await, at_first);
     clock.advance(DAY);
     assert_eq!(fetches().await, at_first + 1);
+}
+
+#[tokio::test]
+async fn a_token_endpoint_and_a_first_listing_are_waited_for_ten_seconds() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", silent.local_addr().unwrap());
+    let grant = json!({"token_url": url, "client_id": "gateway", "client_secret": "hush"});
+    let guarded =
+        Upstream::start(Modern, Http).entry_with(json!({"auth": {"client_credentials": grant}}));
+    let mute = json!({"url": url, "connect_timeout": "1h"});
+    let mut gateway = watched(json!({"upstreams": {"guarded": guarded, "mute": mute}})).await;
+    let mut clock = Clock::for_timers(&mut gateway).await;
+
+    let (tools, _) = clock.hurry(gateway.caller(Modern).tool_names()).await;
+    assert_eq!(tools, [""; 0]);
+    clock.hurry(gateway.logged("its token endpoint does not answer")).await;
 }
 
 /// Its upstream is neither probed nor listed again, since a jump would time that out.

@@ -226,6 +226,22 @@ async fn a_request_is_announced_by_a_signed_webhook_that_is_tried_again() {
 }
 
 #[tokio::test]
+async fn after_four_tries_a_request_stays_unannounced() {
+    let (upstream, receiver) = (Upstream::start(Modern, Http), Upstream::start(Modern, Http));
+    receiver.script().intercept(|_| Some(response(503, "text/plain", "busy")));
+    let webhook =
+        receiver.entry_with(json!({"secret": "a secret that is shared with the receiver"}));
+    let config =
+        merged(held_for_leads("1ms"), json!({"guard": {"approvals": {"webhook": webhook}}}));
+    let mut gateway = start(&upstream, config).await;
+    let mut clock = Clock::for_timers(&mut gateway).await;
+    attempt(&user(&gateway, "alice"), "up__echo", json!({})).await;
+
+    clock.hurry(gateway.logged("could not be announced")).await;
+    assert_eq!(receiver.journal().len(), 4);
+}
+
+#[tokio::test]
 async fn only_so_many_calls_of_one_user_wait_at_a_time() {
     let gateway = start(&Upstream::start(Modern, Http), held_for_leads("5m")).await;
     let client = user(&gateway, "alice");

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, process};
 
+use tokio::time::{Instant, sleep};
+
 use super::Gateway;
 
 /// What a test may take in real time, and so how near to its end a lifetime is seen to hold.
@@ -48,6 +50,23 @@ impl Clock {
     /// Goes on from there to just after it.
     pub fn pass(&mut self) {
         self.advance(MARGIN + Duration::from_secs(1));
+    }
+
+    /// Runs fast until `work` is done, for a wait that begins at a moment that nobody is told of.
+    /// Also says how much time has passed for the gateway.
+    pub async fn hurry<T>(&mut self, work: impl Future<Output = T>) -> (T, Duration) {
+        let (started, before) = (Instant::now(), self.ahead);
+        let run = async {
+            loop {
+                sleep(Duration::from_millis(100)).await;
+                self.advance(Duration::from_secs(1));
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            () = run => unreachable!(),
+        };
+        (outcome, started.elapsed() + (self.ahead - before))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::net::TcpListener;
+
 use super::accounts::{Hub, link_in};
 use super::site::Store::Sqlite;
 use super::*;
@@ -94,16 +96,21 @@ async fn a_call_waits_50_seconds_for_an_account() {
     let key = asked["inputRequests"].as_object().unwrap().keys().next().unwrap();
     let params = json!({"name": "hub__echo", "inputResponses": {key: {"action": "accept"}}});
 
-    // The wait begins at a moment that nobody is told of, so the clock keeps moving.
-    let hurry = async {
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            clock.advance(Duration::from_secs(10));
-        }
-    };
-    let result = tokio::select! {
-        result = alice.request("tools/call", params) => result,
-        () = hurry => unreachable!(),
-    };
+    let (result, waited) = clock.hurry(alice.request("tools/call", params)).await;
     assert_eq!(refusal(&result), "no_credential");
+    assert!(waited >= Duration::from_secs(50), "{waited:?}");
+}
+
+#[tokio::test]
+async fn a_clients_document_is_waited_for_ten_seconds() {
+    let documents = json!({"allow_networks": ["127.0.0.1"]});
+    let mut site =
+        Site::start(json!({"auth": {"server": {"metadata_documents": documents}}})).await;
+    let mut clock = Clock::for_timers(&mut site.gateways[0]).await;
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let app = App::named(&format!("https://{}/client.json", silent.local_addr().unwrap()));
+
+    let (page, waited) = clock.hurry(site.get(&app.url(json!({})))).await;
+    assert_eq!(page.status, 400);
+    assert!(waited >= Duration::from_secs(10), "{waited:?}");
 }
