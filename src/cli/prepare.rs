@@ -39,7 +39,7 @@ pub async fn prepare(
     let database = Database::open(config)?;
     let discovery = Discovery::start(config).await?;
     let mut wait = Wait::default();
-    wait.to_join(&database).await;
+    wait.until_joined(&database).await;
     let meeting = Meeting::begin(config, &database).await?;
     // This comes last, so that no revocation is missed in one of the other waits.
     loop {
@@ -60,7 +60,7 @@ pub async fn prepare(
             Err(error) if database.redis().is_some_and(|redis| !redis.is_in_touch()) => {
                 drop(listener);
                 wait.after(&error).await;
-                wait.to_join(&database).await;
+                wait.until_joined(&database).await;
             }
             Err(error) => return Err(error),
         }
@@ -74,7 +74,7 @@ struct Wait {
 }
 
 impl Wait {
-    async fn to_join(&mut self, database: &Database) {
+    async fn until_joined(&mut self, database: &Database) {
         let Some(redis) = database.redis() else { return };
         while let Err(error) = redis.join().await {
             self.after(&error).await;

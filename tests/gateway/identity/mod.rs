@@ -1,6 +1,6 @@
 //! Who is calling: tokens, keys and certificates, and what ends with them.
 
-mod bounds;
+pub mod bounds;
 mod challenges;
 mod configuration;
 mod exchange;

@@ -9,7 +9,7 @@ pub(super) fn config(provider: &Authority, keys: Value) -> Value {
 }
 
 /// A browser whose user has consented, and the redirect to the provider.
-async fn set_out(site: &Site, app: &App) -> (Browser, Page) {
+pub(super) async fn set_out(site: &Site, app: &App) -> (Browser, Page) {
     let mut browser = Browser::default();
     let page = browser.open(site, &app.url(json!({}))).await;
     let redirect = browser.press(site, &page, "Sign in and allow", json!({})).await;
