@@ -1,6 +1,7 @@
 //! Long names, large answers, and too many tokens at once.
 
 use std::fs;
+use std::io::Write;
 
 use futures_util::future::{join_all, select_all};
 use tokio::net::TcpListener;
@@ -54,13 +55,15 @@ async fn while_1024_tokens_wait_for_a_new_key_the_next_is_judged_without_it() {
 
     // A pipe in the place of the file holds up the fetch until it is closed.
     let [file, next] = ["keys.json", "next"].map(|name| gateway.folder.path().join(name));
-    let pipe = pipe_at(&next);
+    let mut pipe = pipe_at(&next);
     fs::rename(&next, &file).unwrap();
     let client = bearing(gateway.caller(Modern), &new.sign(json!({}), &provider.claims(json!({}))));
     let knocks = (0..1025).map(|_| Box::pin(client.rpc("server/discover", json!({})).send()));
     let (first, _, waiting) = select_all(knocks).await;
     assert_eq!(first.status, 401);
 
+    // A token that came before the fetch began is judged by that one, and the others by the next.
+    pipe.write_all(keys(&new).as_bytes()).unwrap();
     fs::write(&next, keys(&new)).unwrap();
     fs::rename(&next, &file).unwrap();
     drop(pipe);
