@@ -103,8 +103,9 @@ impl Court {
     }
 
     pub fn explain(&self, case: &Case) -> anyhow::Result<Vec<Step>> {
-        let denied = self.other_spelling(case)?.filter(|(_, other)| other.is_denied_by_rule());
-        let name = denied.as_ref().map_or(&case.target, |(name, _)| name);
+        let own = self.judgement(case, &case.target)?.verdict;
+        let other = self.other_spelling(case)?.filter(|(_, other)| own.yields_to(&other.verdict));
+        let name = other.as_ref().map_or(&case.target, |(name, _)| name);
         self.with_facts(case, name, |facts, _| self.policy.explain(facts))
     }
 
@@ -116,9 +117,13 @@ impl Court {
             case.target.split_once('/').filter(|_| case.kind == Kind::Resource && !is_listed);
         let spell = |(upstream, uri)| Some(format!("{upstream}/{}", uri::spelling_to_deny(uri)?));
         let Some(name) = parts.and_then(spell) else { return Ok(None) };
-        let kind = self.policy.kind_of(&case.caller);
-        let judgement = self.with_facts(case, &name, |facts, _| self.policy.judge(kind, facts))?;
+        let judgement = self.judgement(case, &name)?;
         Ok(Some((name, judgement)))
+    }
+
+    fn judgement(&self, case: &Case, name: &str) -> anyhow::Result<Judgement> {
+        let kind = self.policy.kind_of(&case.caller);
+        self.with_facts(case, name, |facts, _| self.policy.judge(kind, facts))
     }
 
     /// `then` is also told whether the target gets past the upstream's own filters.

@@ -10,6 +10,7 @@ mod fingerprint;
 mod plan;
 mod schema;
 mod selector;
+mod verdict;
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
@@ -23,9 +24,9 @@ pub use arguments::{check_for_approval, check_unambiguous};
 pub use explain::Step;
 pub use facts::{Facts, Fault, Target, Truth};
 pub use fingerprint::Fingerprint;
-pub use plan::{Judgement, Ruling, Verdict};
 pub use schema::{InputSchema, Invalid};
 pub use selector::Selector;
+pub use verdict::{Judgement, Ruling, Verdict};
 
 use self::plan::Plan;
 use crate::config::{Approvers, Condition, Effect, Mode, PolicyConfig, RuleConfig};
@@ -75,24 +76,6 @@ struct PlanSize;
 impl Weighter<Fingerprint, Arc<Plan>> for PlanSize {
     fn weight(&self, _: &Fingerprint, plan: &Arc<Plan>) -> u64 {
         plan.size() as u64 + 1
-    }
-}
-
-impl Judgement {
-    /// Whether a rule denies it, as opposed to none allowing it.
-    pub fn is_denied_by_rule(&self) -> bool {
-        self.verdict.ruling == Ruling::Denied && self.verdict.rule.is_some()
-    }
-
-    /// With that of the same URI as a server may read it, which can only deny or add duties.
-    #[must_use]
-    pub fn and_spelt(mut self, other: Self) -> Self {
-        if other.is_denied_by_rule() {
-            return other;
-        }
-        self.verdict.add_duties(&other.verdict.duties);
-        self.guards.extend(other.guards);
-        self
     }
 }
 

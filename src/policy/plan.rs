@@ -2,40 +2,9 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{Facts, Fault, Rule, Truth};
+use super::{Facts, Judgement, Rule, Ruling, Truth, Verdict};
 use crate::config::{Effect, Mode};
-
-pub struct Judgement {
-    /// What happens.
-    pub verdict: Verdict,
-    /// What would happen without shadow mode, if there is any of it here.
-    pub shadow: Option<Verdict>,
-    /// The caller could never use the target, and is not to learn of it.
-    pub is_hidden: bool,
-    /// The rules that could hold such a request, mark its user or test their marks.
-    pub guards: Vec<Arc<Rule>>,
-}
-
-pub struct Verdict {
-    pub ruling: Ruling,
-    pub rule: Option<Arc<Rule>>,
-    /// A rule that could overturn an allow, and what it reads that is not known.
-    pub doubt: Option<(Arc<str>, &'static str)>,
-    /// The rules that hold it for approval or mark its user, should it be allowed.
-    pub duties: Vec<Arc<Rule>>,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Ruling {
-    Allowed,
-    /// Every scope that is required, held or not.
-    NeedsScopes(Vec<String>),
-    /// By the verdict's rule, or else because none allows it.
-    Denied,
-    Failed(Fault),
-}
 
 pub(super) struct Plan {
     /// Whether some arguments, at some time, with some scopes, could get the caller through.
@@ -172,44 +141,5 @@ impl Match {
             Some(plain) => self.rule.test(&facts.spelt(&plain)),
             None => self.rule.test(facts),
         }
-    }
-}
-
-impl Judgement {
-    pub fn tests_marks(&self) -> bool {
-        self.guards.iter().any(|rule| rule.tests_marks())
-    }
-}
-
-impl Verdict {
-    fn of(ruling: Ruling, rule: Option<Arc<Rule>>) -> Self {
-        Self { ruling, rule, doubt: None, duties: Vec::new() }
-    }
-
-    /// A rule counts once, however many spellings of a URI it selects.
-    pub fn add_duties<'a>(&mut self, rules: impl IntoIterator<Item = &'a Arc<Rule>>) {
-        for rule in rules {
-            if !self.duties.iter().any(|known| Arc::ptr_eq(known, rule)) {
-                self.duties.push(rule.clone());
-            }
-        }
-    }
-
-    /// The labels that the request gives its user, and for how long.
-    pub fn marks(&self) -> impl Iterator<Item = &(String, Duration)> {
-        self.duties.iter().filter(|_| self.is_allowed()).filter_map(|rule| rule.mark.as_ref())
-    }
-
-    /// The rules whose approvers must agree.
-    pub fn holds(&self) -> impl Iterator<Item = &Arc<Rule>> + Clone {
-        self.duties.iter().filter(|rule| self.is_allowed() && rule.approvers.is_some())
-    }
-
-    pub fn is_allowed(&self) -> bool {
-        self.ruling == Ruling::Allowed
-    }
-
-    pub fn rule_name(&self) -> Option<Arc<str>> {
-        self.rule.as_ref().map(|rule| rule.name.clone())
     }
 }

@@ -58,6 +58,8 @@ async fn explain_reads_a_uri_in_each_spelling_that_the_gateway_does() {
     let rules = json!([
         {"name": "all", "effect": "allow"},
         {"name": "inner", "effect": "deny", "resources": denied},
+        {"name": "soon", "effect": "deny", "resources": ["up/file:///srv/*"], "mode": "shadow"},
+        {"name": "own", "effect": "deny", "resources": ["up/file:///home/*"], "when": "user.claims.unit != 'ops'"},
     ]);
     let entry = Upstream::start(Modern, Http)
         .entry_with(json!({"resources": {"exclude": ["https://gone.test/*"]}}));
@@ -65,6 +67,8 @@ async fn explain_reads_a_uri_in_each_spelling_that_the_gateway_does() {
     for (target, words) in [
         ("up/https://inner.test", "the rule `inner` denies it"),
         ("up/file://host/etc/a", "the rule `inner` denies it"),
+        ("up/file://host/srv/a", "without shadow mode, deny: the rule `soon`"),
+        ("up/file://host/home/a", "the rule `own`"),
         ("up/https://gone.test", "does not expose it"),
         ("up/https://outer.test", "allow: the rule `all`"),
     ] {

@@ -25,6 +25,25 @@ async fn a_denied_uri_is_denied_in_every_spelling_of_its_host_and_query() {
 }
 
 #[tokio::test]
+async fn a_host_in_a_file_uri_evades_no_failing_condition_and_no_required_scope() {
+    let team = Team::start(policy(json!([
+        allow_all(),
+        {"name": "ops", "effect": "deny", "resources": ["up/file:///etc/*"], "when": "user.claims.unit != 'ops'"},
+        {"name": "root", "effect": "allow", "resources": ["up/file:///root/*"], "required_scopes": ["root"]},
+    ])))
+    .await;
+    let alice = team.user("alice");
+    let read = |uri| alice.rpc("resources/read", json!({"uri": format!("up+file://{uri}")})).send();
+    for path in ["/etc/a", "/root/a"] {
+        let (plain, with_host) = (read(path.into()).await, read(["x", path].concat()).await);
+        assert_eq!(with_host.status, plain.status, "{path}");
+        assert_eq!(with_host.body["error"]["code"], plain.body["error"]["code"], "{path}");
+    }
+    assert!(team.upstream.received("resources/read").is_empty());
+    assert!(read("x/home/a".into()).await.body["result"].is_object());
+}
+
+#[tokio::test]
 async fn a_string_in_a_condition_does_not_excuse_a_key_in_the_wrong_case() {
     let when = r#"args.owner == "acme" || args.sort == "Owner""#;
     let team = Team::start(policy(
