@@ -65,13 +65,19 @@ impl Accounts {
         }
         let takes_documents = metadata["client_id_metadata_document_supported"] == true;
         let described = |url: &str| Ok(Registration::new(url, None, ClientAuth::Post));
-        match (&config.client_metadata_url, metadata["registration_endpoint"].as_str()) {
-            (Some(url), _) if takes_documents => described(url.as_str()),
+        if let Some(url) = config.client_metadata_url.as_ref().filter(|_| takes_documents) {
+            return described(url.as_str());
+        }
+        if let Some(client) =
+            self.registered(protected.upstream, &authority.issuer, is_in_doubt).await?
+        {
+            return Ok(client);
+        }
+        let has_document = takes_documents && self.base.starts_with("https:");
+        match metadata["registration_endpoint"].as_str() {
             // This comes before the gateway's own document, which a server may be unable to reach.
-            (_, Some(url)) => self.registered(protected, authority, url, is_in_doubt).await,
-            _ if takes_documents && self.base.starts_with("https:") => {
-                described(&self.address("client", name))
-            }
+            Some(url) => self.register(protected, authority, url).await,
+            None if has_document => described(&self.address("client", name)),
             _ => bail!(
                 "{} lets no client register; register one with the redirect URI {}, and set \
                  user_oauth.client_id",
@@ -108,22 +114,27 @@ impl Accounts {
 
     async fn registered(
         &self,
+        upstream: &Upstream,
+        issuer: &str,
+        is_in_doubt: bool,
+    ) -> anyhow::Result<Option<Registration>> {
+        let (key, now) = (self.registration_key(upstream, issuer), Time::now());
+        let known = self.database.get(&REGISTRATIONS, &key).await?;
+        let known = known.and_then(|sealed| self.open::<Registered>(["", "client", &key], &sealed));
+        let is_good = |known: &Registered| {
+            known.expires.is_none_or(|expires| now.0 < expires)
+                && (!is_in_doubt || now < Time(known.at).plus(TRUSTED_FOR))
+        };
+        Ok(known.filter(is_good).map(|known| known.client))
+    }
+
+    async fn register(
+        &self,
         protected: &Protected<'_>,
         authority: &Authority,
         url: &str,
-        is_in_doubt: bool,
     ) -> anyhow::Result<Registration> {
-        let (upstream, now) = (protected.upstream, Time::now());
-        let key = self.registration_key(upstream, &authority.issuer);
-        let bound_to = ["", "client", &key];
-        let known = self.database.get(&REGISTRATIONS, &key).await?;
-        if let Some(known) = known.and_then(|sealed| self.open::<Registered>(bound_to, &sealed))
-            && known.expires.is_none_or(|expires| now.0 < expires)
-            && (!is_in_doubt || now < Time(known.at).plus(TRUSTED_FOR))
-        {
-            return Ok(known.client);
-        }
-
+        let upstream = protected.upstream;
         let offered = &authority.metadata["token_endpoint_auth_methods_supported"];
         let methods = ["client_secret_basic", "client_secret_post", "none"];
         let method =
@@ -145,9 +156,14 @@ impl Accounts {
             auth: if method == "client_secret_post" { ClientAuth::Post } else { ClientAuth::Basic },
         };
         let expires = answer.body()["client_secret_expires_at"].as_i64().filter(|at| *at > 0);
-        let registered =
-            Registered { client, at: now.0, expires: expires.map(|at| at.saturating_mul(1000)) };
-        self.database.put(&REGISTRATIONS, &key, &self.seal(bound_to, &registered), None).await?;
+        let registered = Registered {
+            client,
+            at: Time::now().0,
+            expires: expires.map(|at| at.saturating_mul(1000)),
+        };
+        let key = self.registration_key(upstream, &authority.issuer);
+        let sealed = self.seal(["", "client", &key], &registered);
+        self.database.put(&REGISTRATIONS, &key, &sealed, None).await?;
         let details = json!({"upstream": upstream.name, "issuer": authority.issuer, "client": id});
         self.audit.event("gateway_registered", details);
         Ok(registered.client)
@@ -157,12 +173,14 @@ impl Accounts {
         digest_of(&format!("{issuer} {}", self.address("callback", &upstream.name)))
     }
 
+    fn is_local(&self) -> bool {
+        Url::parse(&self.base).is_ok_and(|url| url.host_str().is_some_and(is_loopback))
+    }
+
     fn self_description(&self, upstream: &Upstream, method: &str) -> Value {
-        let is_local =
-            Url::parse(&self.base).is_ok_and(|url| url.host_str().is_some_and(is_loopback));
         json!({
             "client_name": "Tollhouse",
-            "application_type": if is_local { "native" } else { "web" },
+            "application_type": if self.is_local() { "native" } else { "web" },
             "redirect_uris": [self.address("callback", &upstream.name)],
             "grant_types": ["authorization_code", "refresh_token"],
             "response_types": ["code"],

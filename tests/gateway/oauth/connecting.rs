@@ -129,6 +129,14 @@ async fn a_server_that_may_be_unable_to_fetch_the_document_gets_one_registration
 }
 
 #[tokio::test]
+async fn a_registration_stays_in_use_when_the_server_takes_no_more() {
+    let hub = Hub::plain(Sqlite).await;
+    hub.connect("alice", "ada").await;
+    hub.authority.state().metadata = json!({"registration_endpoint": null});
+    assert_eq!(hub.connect("bob", "bert").await["client_id"], "registered");
+}
+
+#[tokio::test]
 async fn a_token_that_is_no_bearer_token_connects_no_account() {
     let hub = Hub::plain(Sqlite).await;
     for (kind, status) in [("DPoP", 400), ("N_A", 400), ("bearer", 200), ("user", 200)] {
