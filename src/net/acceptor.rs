@@ -130,7 +130,7 @@ fn pairs(config: &TlsConfig) -> impl Iterator<Item = [&Path; 2]> {
 fn contents(config: &TlsConfig) -> Contents {
     let paths = pairs(config).flatten();
     let paths = paths.chain(config.client_ca.as_deref()).chain(config.client_crl.as_deref());
-    paths.map(|path| std::fs::read(path).ok()).collect()
+    paths.map(|path| read_pem_text(path).ok()).collect()
 }
 
 pub(super) fn read_pair(

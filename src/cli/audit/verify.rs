@@ -96,10 +96,11 @@ fn read_checkpoints(given: &str) -> anyhow::Result<Vec<Checkpoint>> {
         File::open(given).with_context(|| format!("{given} is no checkpoint, and no file"))?;
     let mut checkpoints = Vec::new();
     for line in BufReader::new(file).split(b'\n') {
-        // A checkpoint is ASCII, which UTF-16, as PowerShell saves a log, only pads with zeros.
+        // A checkpoint is ASCII, to which PowerShell only adds zeros and a byte order mark.
         let mut line = line?;
         line.retain(|byte| *byte != 0);
-        checkpoints.extend(Checkpoint::find(&String::from_utf8_lossy(&line)));
+        let line = String::from_utf8_lossy(&line);
+        checkpoints.extend(Checkpoint::find(line.trim_start_matches(|c: char| !c.is_ascii())));
     }
     anyhow::ensure!(!checkpoints.is_empty(), "{given} holds no checkpoint");
     Ok(checkpoints)

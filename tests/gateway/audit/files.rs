@@ -109,6 +109,18 @@ async fn a_chain_verifies_across_a_change_to_a_key_of_its_own() {
 }
 
 #[tokio::test]
+async fn a_checkpoint_record_is_found_behind_a_byte_order_mark() {
+    let (_upstream, mut gateway, _) = start(json!({})).await;
+    stop(&mut gateway).await;
+    let log = fs::read_to_string(&files(&chains(&gateway)[0])[0]).unwrap();
+    let last = log.lines().last().unwrap();
+    for saved in [format!("\u{feff}{last}").into_bytes(), utf16(last, u16::to_le_bytes)] {
+        fs::write(gateway.folder.path().join("saved"), saved).unwrap();
+        gateway.folder.run(&["audit", "verify", "--checkpoint", "saved"]).await.expect(0, &[]);
+    }
+}
+
+#[tokio::test]
 async fn standard_output_holds_the_chain_and_nothing_else() {
     for sink in ["stdout", "both"] {
         let (_upstream, mut gateway, client) = start(json!({"sink": sink})).await;

@@ -116,7 +116,8 @@ async fn the_expiry_of_a_certificate_follows_its_renewal() {
     shows(&gateway, &[("tls_certificate_expiry_timestamp_seconds", 3_471_292_800)]).await;
 
     let (cert, key) = certificate(2090);
-    std::fs::write(gateway.folder.path().join("tls.pem"), cert + &key).unwrap();
+    let saved = crate::files::utf16(&(cert + &key), u16::to_le_bytes);
+    std::fs::write(gateway.folder.path().join("tls.pem"), saved).unwrap();
     shows(&gateway, &[("tls_certificate_expiry_timestamp_seconds", 3_786_912_000)]).await;
 }
 
