@@ -8,7 +8,7 @@ use super::output::{self, say};
 use super::{ConfigFile, Failed, survey, token};
 use crate::admin;
 use crate::catalog::{Health, Snapshot};
-use crate::config::{self, AuthConfig, Config, Options, Problem};
+use crate::config::{self, AuthConfig, Config, IssuerConfig, Options, Problem};
 use crate::gateway::Gateway;
 use crate::identity::{Caller, try_keys_of};
 use crate::mcp::{Era, Kind};
@@ -188,7 +188,11 @@ impl Report {
     async fn try_issuers(&mut self, auth: &AuthConfig) {
         // An issuer of opaque tokens may have no keys at all.
         let signers = auth.issuers.iter().filter(|it| it.introspection.is_none()).cloned();
-        let signers: Vec<_> = signers.chain(auth.provider()).collect();
+        let mut signers: Vec<_> = signers.collect();
+        let is_new =
+            |it: &IssuerConfig| signers.iter().all(|old| old.issuer.text != it.issuer.text);
+        let provider = auth.provider().filter(is_new);
+        signers.extend(provider);
         let tried = join_all(signers.iter().map(try_keys_of)).await;
         for (config, error) in
             signers.iter().zip(tried).filter_map(|(it, tried)| Some((it, tried.err()?)))
