@@ -37,9 +37,10 @@ pub async fn prepare(
     tls: Option<Arc<Acceptor>>,
 ) -> anyhow::Result<(Listener, Prepared)> {
     let database = Database::open(config)?;
-    let discovery = Discovery::start(config).await?;
     let mut wait = Wait::default();
     wait.until_joined(&database).await;
+    warn_of_flaws(&database).await;
+    let discovery = Discovery::start(config).await?;
     let meeting = Meeting::begin(config, &database).await?;
     // This comes last, so that no revocation is missed in one of the other waits.
     loop {
@@ -67,6 +68,12 @@ pub async fn prepare(
     }
 }
 
+async fn warn_of_flaws(database: &Database) {
+    let Some(redis) = database.redis() else { return };
+    let Fitness { errors, warnings, .. } = redis.fitness().await;
+    errors.iter().chain(&warnings).for_each(|flaw| tracing::warn!("store: {}", Printable(flaw)));
+}
+
 /// It logs a cause once, and not at each attempt.
 #[derive(Default)]
 struct Wait {
@@ -79,11 +86,6 @@ impl Wait {
         while let Err(error) = redis.join().await {
             self.after(&error).await;
         }
-        let Fitness { errors, warnings, .. } = redis.fitness().await;
-        errors
-            .iter()
-            .chain(&warnings)
-            .for_each(|flaw| tracing::warn!("store: {}", Printable(flaw)));
     }
 
     async fn after(&mut self, error: &anyhow::Error) {

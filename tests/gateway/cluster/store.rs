@@ -82,6 +82,14 @@ async fn a_replica_that_loses_the_store_while_it_looks_for_its_peers_does_not_se
 }
 
 #[tokio::test]
+async fn a_replica_starts_on_a_server_that_will_not_describe_itself() {
+    let valkey = Valkey::start().await;
+    valkey.command::<()>(&["ACL", "SETUSER", "default", "-info"]).await;
+    let gateway = valkey.replica(plain(valkey.config())).await;
+    assert_eq!(gateway.log().matches("NOPERM").count(), 1, "{}", gateway.log());
+}
+
+#[tokio::test]
 async fn a_secret_is_rotated_in_steps_and_a_replica_that_missed_them_goes_unready() {
     let pair = Pair::start(Modern, json!({})).await;
     let with = async |secret| {
