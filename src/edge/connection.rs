@@ -25,6 +25,7 @@ use super::body::Body;
 use super::head::Metered;
 use super::peer::Peer;
 use super::response::{Answer, Response};
+use super::stall::Streams;
 use super::{Edge, Request, Shared};
 use crate::config::Current;
 use crate::identity::ClientCertificate;
@@ -41,6 +42,8 @@ pub struct Connection {
     pub peer: Peer,
     /// For the TLS handshake and the headers of the first request.
     pub deadline: Instant,
+    /// For a client that has stopped reading an event stream.
+    pub patience: Duration,
     /// It is one too many, and is only told so.
     pub is_surplus: bool,
     pub closing: CancellationToken,
@@ -72,7 +75,7 @@ impl Connection {
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> Option<()> {
-        let Self { edge, peer, deadline, is_surplus, closing } = self;
+        let Self { edge, peer, deadline, patience, is_surplus, closing } = self;
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().header_read_timeout(None).max_buf_size(256 << 10);
         builder
@@ -108,6 +111,7 @@ impl Connection {
                     look.as_mut().reset(Instant::now() + LAST_CALL);
                 }
                 () = &mut look => {
+                    activity.streams.end_stalled(patience);
                     let Some(next) = activity.kept_until() else {
                         connection.as_mut().graceful_shutdown();
                         return timeout(LAST_CALL, connection).await.ok()?.ok();
@@ -115,7 +119,7 @@ impl Connection {
                     if is_closing {
                         connection.as_mut().graceful_shutdown();
                     }
-                    look.as_mut().reset(next);
+                    look.as_mut().reset(next.min(Instant::now() + patience));
                 }
             }
         }
@@ -139,6 +143,7 @@ struct Activity {
     has_spoken: AtomicBool,
     last_answer: Mutex<Option<Instant>>,
     stalled: Notify,
+    streams: Streams,
 }
 
 async fn answer(
@@ -193,14 +198,15 @@ impl Activity {
                 Body::Large { rest, progress }
             }
             Body::Events { frames, silence } => {
-                let shared = shared.clone();
+                let (activity, shared) = (self.clone(), shared.clone());
                 let frames = frames.flat_map(move |event| {
-                    self.note_an_answer();
+                    activity.note_an_answer();
                     let event = Body::from(shared.room.hold_text(event.into()));
-                    let slices = self.clone().follow(event, &shared, patience).into_data_stream();
+                    let slices =
+                        activity.clone().follow(event, &shared, patience).into_data_stream();
                     slices.map(|Ok(slice)| slice)
                 });
-                Body::Events { frames: frames.boxed(), silence }
+                self.streams.watch(Body::Events { frames: frames.boxed(), silence })
             }
             small => small,
         }

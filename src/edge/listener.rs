@@ -123,6 +123,7 @@ impl Listener {
             edge: workers.shared.current.clone(),
             peer: Peer { address: from.ip().to_canonical(), certificate: None },
             deadline: Instant::now() + if is_surplus { SURPLUS_PATIENCE } else { self.patience },
+            patience: self.patience,
             is_surplus,
             closing: worker.closing.clone(),
         };

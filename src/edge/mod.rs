@@ -17,6 +17,7 @@ mod post;
 mod response;
 mod room;
 mod sign_in;
+mod stall;
 mod suspension;
 
 use std::sync::Arc;

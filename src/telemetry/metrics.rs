@@ -28,6 +28,7 @@ const SIGN_IN_FAILURES: [&str; 4] = ["invalid", "wrong_audience", "unverifiable"
 pub struct Metrics {
     registry: Registry,
     pub calls: Calls,
+    pub unread_dropped: IntCounter,
     lists: [IntCounter; 4],
     streams: IntGauge,
     overloads: IntCounterVec,
@@ -61,6 +62,10 @@ impl Metrics {
         )?;
         let metrics = Self {
             calls: Calls::new(&new)?,
+            unread_dropped: new.add(IntCounter::new(
+                "tollhouse_unread_dropped_total",
+                "Notices and questions that found no room to wait for their client.",
+            )?)?,
             lists: Kind::ALL.map(|kind| lists.with_label_values(&[kind.list_method().name()])),
             streams: new.gauge("tollhouse_streams", "Open event streams to clients.")?,
             overloads: new.counters(

@@ -78,15 +78,15 @@ impl Host {
     /// The same params of a notice or a question, which now count for as long as any part of them
     /// is in memory. `None` if there is no room. What is small, and next in line, does not count.
     ///
-    /// A client may be behind by as much as is still free. Those who stall then hold equal parts,
-    /// and leave one more to those who read.
+    /// Clients who are behind get only half of the room, and each as much as is still free of that.
     pub fn keep_for(&self, client: &Events, params: Object) -> Option<Object> {
         let (size, behind) = (params.size(), client.unread_bytes());
         if size <= SMALL && behind <= SMALL {
             return Some(params);
         }
-        if self.unread_bytes() + behind + size > self.share() {
-            METRICS.overloaded("bounds.buffered_bytes");
+        let room = if behind > SMALL { self.share() / 2 } else { self.share() };
+        if self.unread_bytes() + behind + size > room {
+            METRICS.unread_dropped.inc();
             return None;
         }
         let text = Json::from(params).bytes().clone();

@@ -44,8 +44,9 @@ struct Log {
     readers: u64,
     has_reader: bool,
     is_finished: bool,
-    /// `None` from the reply on, which is always kept, and then counts among the finished streams.
+    /// `None` from the reply on, which is always kept.
     budget: Option<Budget>,
+    /// Until it counts among the finished streams.
     charge: Option<Charge>,
 }
 
@@ -111,13 +112,13 @@ impl Stream {
     }
 
     pub async fn reply(&self, message: Pieces) {
-        self.log.send_modify(|log| (log.budget, log.charge) = (None, None));
+        self.log.send_modify(|log| log.budget = None);
         let charged = message.last.clone();
         self.write(message.joined(), charged).await;
     }
 
     pub fn finish(&self) {
-        self.log.send_modify(|log| log.is_finished = true);
+        self.log.send_modify(|log| (log.is_finished, log.budget, log.charge) = (true, None, None));
     }
 
     pub fn forget_all(&self) {
@@ -214,7 +215,7 @@ impl Log {
     }
 
     fn keep_within_budget(&mut self) {
-        self.charge = None;
+        self.charge.take_if(|_| self.budget.is_some());
         let Some(budget) = self.budget.as_ref().filter(|_| self.bytes > SMALL).cloned() else {
             return;
         };

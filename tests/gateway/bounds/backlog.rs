@@ -32,7 +32,7 @@ async fn notices_and_questions_that_wait_for_clients_are_kept_only_while_there_i
     let upstream = Upstream::start(Legacy, Stdio);
     let gateway = tight(json!({"up": upstream.entry_with(json!({"era": "legacy"}))})).await;
     let client = gateway.caller(Modern);
-    for (size, sent, kept) in [(8 << 10, 400, 50..70), (LARGE, 3, 1..2)] {
+    for (size, sent, kept) in [(8 << 10, 400, 25..35), (LARGE, 3, 1..2)] {
         let params = json!({"name": "up__manual", "_meta": {"progressToken": "token"}});
         let (first, call) =
             (client.rpc("tools/call", params.clone()).start(), upstream.next_call().await);
@@ -50,7 +50,7 @@ async fn notices_and_questions_that_wait_for_clients_are_kept_only_while_there_i
         assert_eq!(said(&reply.result()), "done");
         assert!(kept.contains(&reply.earlier.len()), "{} of {sent}", reply.earlier.len());
     }
-    assert!(gauge(&gateway, "overload_refusals_total").await > 0);
+    assert!(gauge(&gateway, "unread_dropped_total").await > 0);
 }
 
 #[tokio::test]
@@ -59,7 +59,7 @@ async fn clients_who_are_behind_leave_room_for_one_who_reads() {
     let entry = upstream.entry_with(json!({"era": "legacy", "isolation": "session"}));
     let gateway = tight(json!({"up": entry})).await;
     let mut stalled = Vec::new();
-    for _ in 0..3 {
+    for _ in 0..8 {
         let (exchange, call) =
             (gateway.client(Legacy).await.begin("up__manual"), upstream.next_call().await);
         // More than a socket takes. The ping is answered once the gateway has read it all.
@@ -67,11 +67,12 @@ async fn clients_who_are_behind_leave_room_for_one_who_reads() {
         call.ask(json!({"method": "ping"})).await;
         stalled.push((exchange, call));
     }
-    assert!(gauge(&gateway, "unread_bytes").await > 512 << 10);
+    assert!(gauge(&gateway, "unread_bytes").await > 256 << 10);
+    assert_eq!(gauge(&gateway, "overload_refusals_total").await, 0);
 
     let (mut reading, call) =
         (gateway.client(Legacy).await.begin("up__manual"), upstream.next_call().await);
-    call.progress(1, &"x".repeat(20 << 10));
+    call.progress(1, &"x".repeat(400 << 10));
     reading.expect("notifications/progress").await;
 }
 
@@ -85,7 +86,7 @@ async fn updates_for_a_listener_who_is_behind_count_too() {
     let peer = upstream.last("resources/subscribe").peer.unwrap();
     (0..1200).for_each(|_| peer.notify("notifications/resources/updated", update.clone()));
 
-    eventually("some to be dropped", async || gauge(&gateway, "overload_refusals_total").await > 0)
+    eventually("some to be dropped", async || gauge(&gateway, "unread_dropped_total").await > 0)
         .await;
     drop(stream);
     eventually("the room to be free", async || gauge(&gateway, "unread_bytes").await == 0).await;
@@ -130,6 +131,43 @@ async fn running_streams_keep_events_for_a_reconnect_only_while_there_is_room() 
         call.reply(text("done"));
         let reply = resumed.finish().await;
         assert_eq!((said(&reply.result()), reply.earlier.len()), ("done", kept));
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_call_gives_back_the_room_of_its_stream() {
+    let upstream = Upstream::start(Modern, Http);
+    let gateway = tight(json!({"up": upstream.entry()})).await;
+    let client = gateway.client(Legacy).await;
+    let (mut exchange, call) = (client.begin("up__manual"), upstream.next_call().await);
+    call.progress(1, &"x".repeat(LARGE));
+    exchange.expect("notifications/progress").await;
+    let kept = async || gauge(&gateway, "running_streams_bytes").await;
+    assert!(kept().await > 0);
+
+    client.cancel(exchange).await;
+    eventually("the room to be free", async || kept().await == 0).await;
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_among_small_events_loses_its_stream() {
+    for era in [Modern, Legacy] {
+        let upstream = Upstream::start(Modern, Http);
+        let config =
+            json!({"upstreams": {"up": upstream.entry()}, "bounds": {"read_timeout": "2s"}});
+        let gateway = watched(config).await;
+        let client = gateway.client(era).await;
+        let (mut patient, quiet) = (client.begin("up__manual"), upstream.next_call().await);
+        quiet.progress(1, "started");
+        patient.expect("notifications/progress").await;
+        let (mut stalled, loud) = (client.begin("up__manual"), upstream.next_call().await);
+        // More than a socket takes.
+        (0..2000).for_each(|step| loud.progress(step, &"x".repeat(8 << 10)));
+        stalled.head().await;
+
+        eventually("its stream to end", async || gauge(&gateway, "streams").await == 1).await;
+        quiet.reply(text("done"));
+        assert_eq!(said(&patient.finish().await.result()), "done");
     }
 }
 
