@@ -210,7 +210,8 @@ impl Finding {
             (Ruling::Failed(fault), _) => {
                 (Decision::Deny, format!("the rule `{name}` cannot be evaluated: {fault}"))
             }
-            (Ruling::NeedsScopes(scopes), _) => {
+            (Ruling::NeedsScopes, _) => {
+                let scopes = verdict.scopes();
                 (Decision::StepUp, format!("the rule `{name}` requires {}", scopes.join(" ")))
             }
         };

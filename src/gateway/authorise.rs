@@ -84,9 +84,9 @@ pub(super) fn arguments_of(method: &Method, params: &Object) -> Option<Json> {
 fn enforce(verdict: Verdict) -> Result<(), Stop> {
     let rule = verdict.rule_name();
     let name = rule.as_deref().unwrap_or_default();
-    let (reason, sentence) = match (verdict.ruling, verdict.rule) {
+    let (reason, sentence) = match (&verdict.ruling, &verdict.rule) {
         (Ruling::Allowed, _) => return Ok(()),
-        (Ruling::NeedsScopes(scopes), _) => return Err(Stop::NeedsScopes(scopes)),
+        (Ruling::NeedsScopes, _) => return Err(Stop::NeedsScopes(verdict.scopes())),
         (Ruling::Denied, None) => {
             ("denied", "No rule allows this request as it stands, so it did not run.".into())
         }

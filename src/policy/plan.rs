@@ -55,7 +55,7 @@ impl Plan {
         let mut plan = Self { could_allow: false, matches, needs_plain, guards };
         let enforced = plan.matches.iter().filter(|it| it.rule.mode == Mode::Enforce);
         let best_case = plan.decide(enforced.map(|it| (it, &it.truth)), &facts);
-        plan.could_allow = matches!(best_case.ruling, Ruling::Allowed | Ruling::NeedsScopes(_));
+        plan.could_allow = matches!(best_case.ruling, Ruling::Allowed | Ruling::NeedsScopes);
         plan
     }
 
@@ -105,7 +105,10 @@ impl Plan {
             }
         }
         // Also where no rule allows it, since another spelling or a tool's app may be.
-        let with_duties = |mut verdict: Verdict| {
+        let with_reservations = |mut verdict: Verdict| {
+            verdict.doubt = open.clone().find_map(|it| {
+                Some((it.rule.name.clone(), facts.lacking(it.rule.when.as_ref()?)?))
+            });
             if !self.guards.is_empty() {
                 verdict.add_duties(holding.clone().map(|it| &it.rule).filter(|it| it.is_a_duty()));
             }
@@ -118,20 +121,15 @@ impl Plan {
         let Some(allow) =
             allow_for(false).filter(|_| !self.needs_plain || allow_for(true).is_some())
         else {
-            return with_duties(Verdict::of(Ruling::Denied, None));
+            return with_reservations(Verdict::of(Ruling::Denied, None));
         };
+        let demanding = holding.clone().filter(|it| !it.rule.required_scopes.is_empty());
         let lacks = |scope| !facts.caller.scopes.contains(scope);
-        if let Some(demanding) =
-            holding.clone().find(|it| it.rule.required_scopes.iter().any(lacks))
-        {
-            let scopes: indexmap::IndexSet<_> =
-                holding.clone().flat_map(|it| &it.rule.required_scopes).cloned().collect();
-            return by(demanding, Ruling::NeedsScopes(scopes.into_iter().collect()));
-        }
-        let doubt = open
-            .clone()
-            .find_map(|it| Some((it.rule.name.clone(), facts.lacking(it.rule.when.as_ref()?)?)));
-        with_duties(Verdict { doubt, ..by(allow, Ruling::Allowed) })
+        let verdict = match demanding.clone().find(|it| it.rule.required_scopes.iter().any(lacks)) {
+            Some(unmet) => by(unmet, Ruling::NeedsScopes),
+            None => with_reservations(by(allow, Ruling::Allowed)),
+        };
+        Verdict { demands: demanding.map(|it| it.rule.clone()).collect(), ..verdict }
     }
 }
 

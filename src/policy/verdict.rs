@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexSet;
+
 use super::{Fault, Rule};
 
 pub struct Judgement {
@@ -24,13 +26,14 @@ pub struct Verdict {
     pub doubt: Option<(Arc<str>, &'static str)>,
     /// The rules that hold it for approval or mark its user, should it be allowed.
     pub duties: Vec<Arc<Rule>>,
+    /// The rules that require scopes of it, held or not.
+    pub demands: Vec<Arc<Rule>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ruling {
     Allowed,
-    /// Every scope that is required, held or not.
-    NeedsScopes(Vec<String>),
+    NeedsScopes,
     /// By the verdict's rule, or else because none allows it.
     Denied,
     Failed(Fault),
@@ -47,7 +50,7 @@ impl Judgement {
         let shadow = (self.shadow.is_some() || other.shadow.is_some())
             .then(|| self.without_shadow_mode().and_spelt(other.without_shadow_mode()));
         if self.verdict.yields_to(&other.verdict) {
-            return Self { shadow, ..other };
+            return Self { verdict: self.verdict.and_spelt(other.verdict), shadow, ..other };
         }
         self.guards.extend(other.guards);
         Self { verdict: self.verdict.and_spelt(other.verdict), shadow, ..self }
@@ -60,7 +63,7 @@ impl Judgement {
 
 impl Verdict {
     pub(super) fn of(ruling: Ruling, rule: Option<Arc<Rule>>) -> Self {
-        Self { ruling, rule, doubt: None, duties: Vec::new() }
+        Self { ruling, rule, doubt: None, duties: Vec::new(), demands: Vec::new() }
     }
 
     /// Whether the verdict on another spelling takes its place. That no rule allows that one does
@@ -68,14 +71,15 @@ impl Verdict {
     pub fn yields_to(&self, other: &Self) -> bool {
         match other.ruling {
             Ruling::Allowed => false,
-            Ruling::NeedsScopes(_) => self.is_allowed(),
+            Ruling::NeedsScopes => self.is_allowed(),
             Ruling::Denied | Ruling::Failed(_) => other.rule.is_some(),
         }
     }
 
     fn and_spelt(mut self, other: Self) -> Self {
+        self.demands.extend_from_slice(&other.demands);
         if self.yields_to(&other) {
-            return other;
+            return Self { demands: self.demands, ..other };
         }
         self.add_duties(&other.duties);
         Self { doubt: self.doubt.or(other.doubt), ..self }
@@ -88,6 +92,12 @@ impl Verdict {
                 self.duties.push(rule.clone());
             }
         }
+    }
+
+    /// Every scope that is required, since a client that steps up may replace those that it holds.
+    pub fn scopes(&self) -> Vec<String> {
+        let all = self.demands.iter().flat_map(|rule| &rule.required_scopes);
+        all.collect::<IndexSet<_>>().into_iter().cloned().collect()
     }
 
     /// The labels that the request gives its user, and for how long.

@@ -29,7 +29,7 @@ async fn a_host_in_a_file_uri_evades_no_failing_condition_and_no_required_scope(
     let team = Team::start(policy(json!([
         allow_all(),
         {"name": "ops", "effect": "deny", "resources": ["up/file:///etc/*"], "when": "user.claims.unit != 'ops'"},
-        {"name": "root", "effect": "allow", "resources": ["up/file:///root/*"], "required_scopes": ["root"]},
+        {"name": "root", "effect": "allow", "resources": ["up/file:///root/*"], "require_scopes": ["root"]},
     ])))
     .await;
     let alice = team.user("alice");
@@ -41,6 +41,19 @@ async fn a_host_in_a_file_uri_evades_no_failing_condition_and_no_required_scope(
     }
     assert!(team.upstream.received("resources/read").is_empty());
     assert!(read("x/home/a".into()).await.body["result"].is_object());
+}
+
+#[tokio::test]
+async fn a_step_up_names_the_scopes_of_every_spelling() {
+    let team = Team::start(policy(json!([
+        {"name": "host", "effect": "allow", "resources": ["up/file://x/*"], "require_scopes": "read"},
+        {"name": "root", "effect": "allow", "resources": ["up/file:///root/*"], "require_scopes": "write"},
+    ])))
+    .await;
+    for user in ["ci", "bob"] {
+        let read = team.user(user).rpc("resources/read", json!({"uri": "up+file://x/root/a"}));
+        assert_mentions(read.send().await.header("www-authenticate"), &[r#"scope="read write""#]);
+    }
 }
 
 #[tokio::test]

@@ -101,3 +101,14 @@ async fn replay_reports_who_would_lose_and_gain_and_what_it_cannot_judge() {
     assert_eq!(replay(&team, json!([claims])).await.0["unjudged"], 7);
     team.gateway.folder.run(&["policy", "replay"]).await.expect(0, &["7 unchanged, 0 lost"]);
 }
+
+#[tokio::test]
+async fn replay_doubts_a_uri_whose_other_spelling_it_cannot_judge() {
+    let host = json!({"name": "host", "effect": "allow", "resources": ["up/file://x/*"]});
+    let mut team = Team::start(policy(json!([host]))).await;
+    team.user("alice").read("up+file://x/etc/a").await;
+    assert_eq!(recorded(&mut team, &["decision"]).await, ["allow"]);
+
+    let ops = json!({"name": "ops", "effect": "deny", "resources": ["up/file:///etc/*"], "when": "user.claims.unit != 'ops'"});
+    assert_eq!(replay(&team, json!([host, ops])).await.0["unjudged"], 1);
+}
