@@ -118,7 +118,12 @@ impl Stream {
     }
 
     pub fn finish(&self) {
-        self.log.send_modify(|log| (log.is_finished, log.budget, log.charge) = (true, None, None));
+        self.log.send_modify(|log| {
+            log.is_finished = true;
+            if self.is_of_a_call {
+                (log.budget, log.charge) = (None, None);
+            }
+        });
     }
 
     pub fn forget_all(&self) {
