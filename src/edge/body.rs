@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,11 +10,9 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use http_body::{Frame, SizeHint};
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::stall::Watched;
 use crate::mcp::{Pieces, sse};
 use crate::upstream::{SMALL, tied_to};
 
@@ -35,7 +32,6 @@ pub enum Body {
         frames: BoxStream<'static, Bytes>,
         silence: Pin<Box<Sleep>>,
     },
-    Watched(Arc<Mutex<Watched>>),
 }
 
 impl Body {
@@ -87,7 +83,6 @@ impl http_body::Body for Body {
                 silence.as_mut().reset(Instant::now() + KEEP_ALIVE);
                 next
             }
-            Self::Watched(events) => return events.lock().poll_frame(cx),
         };
         Poll::Ready(next.map(|bytes| Ok(Frame::data(bytes))))
     }
@@ -102,7 +97,7 @@ impl http_body::Body for Body {
             Self::Large { rest, .. } => {
                 SizeHint::with_exact(rest.iter().map(|it| it.len() as u64).sum())
             }
-            Self::Events { .. } | Self::Watched(_) => SizeHint::default(),
+            Self::Events { .. } => SizeHint::default(),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 use http::header::CONNECTION;
 use http::{HeaderValue, Version};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Either};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -25,11 +25,12 @@ use super::body::Body;
 use super::head::Metered;
 use super::peer::Peer;
 use super::response::{Answer, Response};
-use super::stall::Streams;
+use super::stall::{Streams, Watched};
 use super::{Edge, Request, Shared};
 use crate::config::Current;
 use crate::identity::ClientCertificate;
 use crate::net::{Acceptor, Socket};
+use crate::telemetry::METRICS;
 
 /// For a later request's headers, and so for an idle connection. Load balancers keep theirs for a
 /// minute, and must be the ones to close.
@@ -102,7 +103,10 @@ impl Connection {
             tokio::select! {
                 biased;
                 ended = connection.as_mut() => return ended.ok(),
-                () = &mut stalled => return None,
+                () = &mut stalled => {
+                    METRICS.stalled_readers.inc();
+                    return None;
+                }
                 () = &mut closing, if !is_closing => {
                     is_closing = true;
                     if activity.has_spoken.load(Ordering::Relaxed) {
@@ -151,7 +155,7 @@ async fn answer(
     request: Request,
     peer: Peer,
     activity: Option<Arc<Activity>>,
-) -> Result<Response, Infallible> {
+) -> Result<http::Response<Either<Body, Watched>>, Infallible> {
     let may_ask_to_close = request.version() < Version::HTTP_2;
     let (mut response, is_last) = match edge.zip(activity) {
         Some((edge, activity)) => {
@@ -159,9 +163,12 @@ async fn answer(
             let response = edge.serve(request, peer).await;
             activity.note_an_answer();
             let patience = edge.gateway.host.bounds.read_timeout.0;
-            (response.map(|body| activity.follow(body, &edge.shared, patience)), edge.is_draining())
+            (response.map(|body| activity.watch(body, &edge.shared, patience)), edge.is_draining())
         }
-        None => (Answer::overloaded("bounds.client_connections").into(), true),
+        None => {
+            let refusal = Response::from(Answer::overloaded("bounds.client_connections"));
+            (refusal.map(Either::Left), true)
+        }
     };
     // A client that is told to close cannot be caught sending just as the gateway does.
     if is_last && may_ask_to_close {
@@ -182,6 +189,20 @@ impl Activity {
         Some(last_use + IDLE_PATIENCE).filter(|end| now < *end)
     }
 
+    fn watch(
+        self: Arc<Self>,
+        body: Body,
+        shared: &Arc<Shared>,
+        patience: Duration,
+    ) -> Either<Body, Watched> {
+        match body {
+            Body::Events { .. } => {
+                Either::Right(self.streams.watch(self.clone().follow(body, shared, patience)))
+            }
+            _ => Either::Left(self.follow(body, shared, patience)),
+        }
+    }
+
     /// A large answer or event counts against everyone's budget, so its client must keep taking it.
     fn follow(self: Arc<Self>, body: Body, shared: &Arc<Shared>, patience: Duration) -> Body {
         match body {
@@ -198,15 +219,14 @@ impl Activity {
                 Body::Large { rest, progress }
             }
             Body::Events { frames, silence } => {
-                let (activity, shared) = (self.clone(), shared.clone());
+                let shared = shared.clone();
                 let frames = frames.flat_map(move |event| {
-                    activity.note_an_answer();
+                    self.note_an_answer();
                     let event = Body::from(shared.room.hold_text(event.into()));
-                    let slices =
-                        activity.clone().follow(event, &shared, patience).into_data_stream();
+                    let slices = self.clone().follow(event, &shared, patience).into_data_stream();
                     slices.map(|Ok(slice)| slice)
                 });
-                self.streams.watch(Body::Events { frames: frames.boxed(), silence })
+                Body::Events { frames: frames.boxed(), silence }
             }
             small => small,
         }

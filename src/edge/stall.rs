@@ -1,55 +1,68 @@
-//! Ends the event streams that their clients have stopped reading, and so frees what waits behind
-//! them. The connection stays, since over HTTP/2 it may carry the streams of others.
+//! Breaks off the event streams that their clients have stopped reading, and so frees what waits
+//! behind them. The connection is left alone, since over HTTP/2 it may carry other streams.
 
-use std::convert::Infallible;
+use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body::{Body as _, Frame};
+use http_body::Frame;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::body::Body;
+use crate::telemetry::METRICS;
 
 /// The event streams of one connection.
 #[derive(Default)]
-pub struct Streams(Mutex<Vec<Weak<Mutex<Watched>>>>);
+pub struct Streams(Mutex<Vec<Weak<Mutex<State>>>>);
 
-pub struct Watched {
-    body: Body,
+/// A body that fails once it is broken off, so that a client cannot take that for its end.
+pub struct Watched(Arc<Mutex<State>>);
+
+struct State {
+    body: Option<Body>,
     /// `None` while it is the client that waits.
     untaken_since: Option<Instant>,
 }
 
 impl Streams {
-    pub fn watch(&self, body: Body) -> Body {
-        let watched = Arc::new(Mutex::new(Watched { body, untaken_since: Some(Instant::now()) }));
+    pub fn watch(&self, body: Body) -> Watched {
+        let state = State { body: Some(body), untaken_since: Some(Instant::now()) };
+        let state = Arc::new(Mutex::new(state));
         let mut all = self.0.lock();
         all.retain(|stream| stream.strong_count() > 0);
-        all.push(Arc::downgrade(&watched));
-        Body::Watched(watched)
+        all.push(Arc::downgrade(&state));
+        Watched(state)
     }
 
     pub fn end_stalled(&self, patience: Duration) {
         for stream in self.0.lock().iter().filter_map(Weak::upgrade) {
             let mut stream = stream.lock();
-            if stream.untaken_since.is_some_and(|since| since.elapsed() >= patience) {
-                stream.body = Body::default();
+            if stream.untaken_since.take_if(|since| since.elapsed() >= patience).is_some() {
+                stream.body = None;
+                METRICS.stalled_readers.inc();
             }
         }
     }
 }
 
-impl Watched {
-    pub fn poll_frame(
-        &mut self,
+impl http_body::Body for Watched {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
         cx: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let next = Pin::new(&mut self.body).poll_frame(cx);
-        self.untaken_since = next.is_ready().then(Instant::now);
-        next
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let State { body, untaken_since } = &mut *self.0.lock();
+        let Some(body) = body else {
+            return Poll::Ready(Some(Err(io::ErrorKind::TimedOut.into())));
+        };
+        let next = Pin::new(body).poll_frame(cx);
+        *untaken_since = next.is_ready().then(Instant::now);
+        next.map_err(|never| match never {})
     }
 }

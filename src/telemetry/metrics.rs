@@ -29,6 +29,7 @@ pub struct Metrics {
     registry: Registry,
     pub calls: Calls,
     pub unread_dropped: IntCounter,
+    pub stalled_readers: IntCounter,
     lists: [IntCounter; 4],
     streams: IntGauge,
     overloads: IntCounterVec,
@@ -65,6 +66,10 @@ impl Metrics {
             unread_dropped: new.add(IntCounter::new(
                 "tollhouse_unread_dropped_total",
                 "Notices and questions that found no room to wait for their client.",
+            )?)?,
+            stalled_readers: new.add(IntCounter::new(
+                "tollhouse_stalled_readers_total",
+                "Streams and connections that were broken off because their client had stopped reading.",
             )?)?,
             lists: Kind::ALL.map(|kind| lists.with_label_values(&[kind.list_method().name()])),
             streams: new.gauge("tollhouse_streams", "Open event streams to clients.")?,

@@ -78,7 +78,7 @@ impl Host {
     /// The same params of a notice or a question, which now count for as long as any part of them
     /// is in memory. `None` if there is no room. What is small, and next in line, does not count.
     ///
-    /// Clients who are behind get only half of the room, and each as much as is still free of that.
+    /// Clients who are behind fill no more than half of the room, and each no more than is left of that.
     pub fn keep_for(&self, client: &Events, params: Object) -> Option<Object> {
         let (size, behind) = (params.size(), client.unread_bytes());
         if size <= SMALL && behind <= SMALL {

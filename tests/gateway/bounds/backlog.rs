@@ -166,6 +166,10 @@ async fn a_client_that_stops_reading_among_small_events_loses_its_stream() {
         stalled.head().await;
 
         eventually("its stream to end", async || gauge(&gateway, "streams").await == 1).await;
+        assert_eq!(gauge(&gateway, "stalled_readers_total").await, 1);
+        while let Ok(event) = patiently("an event", stalled.try_text()).await {
+            assert!(event.is_some(), "the stream ended as if it were whole");
+        }
         quiet.reply(text("done"));
         assert_eq!(said(&patient.finish().await.result()), "done");
     }
