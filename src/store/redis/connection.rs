@@ -158,6 +158,6 @@ fn client(config: &StoreConfig) -> anyhow::Result<Client> {
 }
 
 /// Its message already holds its causes.
-fn plainly(error: redis::RedisError) -> anyhow::Error {
+pub(super) fn plainly(error: redis::RedisError) -> anyhow::Error {
     anyhow!("{error}")
 }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Redis;
+use super::connection::plainly;
 
 #[derive(Default, Serialize)]
 pub struct Fitness {
@@ -14,7 +15,7 @@ pub struct Fitness {
 impl Redis {
     /// It asks `INFO`, since hosted servers forbid `CONFIG`.
     pub async fn fitness(&self) -> Fitness {
-        let info: String = match self.query(&redis::cmd("INFO")).await {
+        let info = match self.info().await {
             Ok(info) => info,
             Err(error) => {
                 return Fitness { errors: vec![format!("{error:#}")], ..Fitness::default() };
@@ -27,6 +28,16 @@ impl Redis {
                 .push("it has lost its data; `tollhouse store restore` a backup".into());
         }
         fitness
+    }
+
+    /// On a connection apart, since a server that refuses this is not away.
+    async fn info(&self) -> anyhow::Result<String> {
+        self.check_standing().await?;
+        let ask = async {
+            let mut pipe = self.connections.open(drop).await?;
+            redis::cmd("INFO").query_async(&mut pipe).await.map_err(plainly)
+        };
+        self.connections.in_time(ask).await
     }
 }
 

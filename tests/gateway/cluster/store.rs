@@ -86,7 +86,9 @@ async fn a_replica_starts_on_a_server_that_will_not_describe_itself() {
     let valkey = Valkey::start().await;
     valkey.command::<()>(&["ACL", "SETUSER", "default", "-info"]).await;
     let gateway = valkey.replica(plain(valkey.config())).await;
-    assert_eq!(gateway.log().matches("NOPERM").count(), 1, "{}", gateway.log());
+    let log = gateway.log();
+    assert_eq!(log.matches("'info' command").count(), 1, "{log}");
+    assert!(!log.contains("waiting for the store"), "{log}");
 }
 
 #[tokio::test]
