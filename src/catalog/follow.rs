@@ -89,7 +89,10 @@ impl Follower<'_> {
         let known =
             self.last.iter().chain(slot.shelves()).find(|shelf| shelf.digest == digest).cloned();
         let shelf = match known {
-            Some(shelf) => shelf,
+            Some(shelf) => {
+                drop(listing);
+                shelf
+            }
             None => {
                 let (upstream, limit) =
                     (self.link.upstream.clone(), self.stock.config.max_name_length);

@@ -1,5 +1,6 @@
 //! Typed tables. Each is declared beside its type, whose JSON is a released format.
 
+use std::io;
 use std::marker::PhantomData;
 use std::time::Duration;
 
@@ -56,7 +57,25 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
     }
 
     fn encode(&self, value: &V, lifetime: Option<Duration>) -> anyhow::Result<Option<Stored>> {
-        Ok(Some(Stored { value: serde_json::to_string(value)?, lifetime }))
+        // A text that grows as it is written takes three times its size, and a value can be large.
+        let mut length = Length(0);
+        serde_json::to_writer(&mut length, value)?;
+        let mut text = Vec::with_capacity(length.0);
+        serde_json::to_writer(&mut text, value)?;
+        Ok(Some(Stored { value: String::from_utf8(text)?, lifetime }))
+    }
+}
+
+struct Length(usize);
+
+impl io::Write for Length {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
