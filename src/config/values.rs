@@ -210,11 +210,11 @@ impl Period {
 
     pub fn parse(text: &str) -> Result<Self, String> {
         let sane = Duration::from_millis(1)..=Duration::from_secs(100 * 365 * 24 * 3600);
-        let period =
-            humantime::parse_duration(text.trim()).ok().filter(|period| sane.contains(period));
-        period
-            .map(Self)
-            .ok_or_else(|| "expected a length of time with its unit, such as 30s or 5m".into())
+        match humantime::parse_duration(text.trim()) {
+            Ok(period) if sane.contains(&period) => Ok(Self(period)),
+            Ok(_) => Err("expected a length of time from 1ms to 100 years".into()),
+            Err(_) => Err("expected a length of time with its unit, such as 30s or 5m".into()),
+        }
     }
 }
 

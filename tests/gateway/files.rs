@@ -142,6 +142,14 @@ async fn what_is_valid_and_probably_not_meant_gets_a_warning() {
 }
 
 #[tokio::test]
+async fn a_length_of_time_is_refused_for_what_is_wrong_with_it() {
+    for (time, cause) in [("30", "its unit"), ("0s", "from 1ms"), ("101 years", "to 100 years")] {
+        let file = format!("bounds: {{read_timeout: {time}}}\n");
+        Folder::new().file("tollhouse.yaml", &file).run(&["check"]).await.expect(2, &[cause]);
+    }
+}
+
+#[tokio::test]
 async fn a_windows_path_with_single_backslashes_in_json_gets_a_warning() {
     for (path, is_lost) in [(r"C:\Users", true), (r"C:\temp\new", true), (r"C:\\Users\n", false)] {
         let file = format!(r#"{{"mcpServers": {{"a": {{"command": "sh", "args": ["{path}"]}}}}}}"#);
